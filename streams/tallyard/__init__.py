@@ -1,0 +1,1 @@
+"""A scheduler for accelerator clusters in which every decision can be replayed."""

@@ -1,0 +1,3 @@
+from tallyard.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Events, commands, resources and settings: frozen values that validate themselves."""
