@@ -1,0 +1,1 @@
+"""Messages as bytes and text: JSON, Avro, and the files of other systems."""
