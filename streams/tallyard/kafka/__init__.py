@@ -1,0 +1,1 @@
+"""What every user of Kafka shares: the connection, the topics, and ways to read them."""
