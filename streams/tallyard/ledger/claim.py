@@ -9,15 +9,14 @@ from tallyard.model.values import Value
 
 class Retry(Value, frozen=True, kw_only=True):
     failures: int
-    at: int
     failed_nodes: tuple[str, ...]
     """The latest last."""
 
 
 class ClaimState:
     __slots__ = (
-        "acked", "arrival", "aside", "attempt", "cap", "due", "framework", "grant", "hold",
-        "name", "retry", "revoked", "since", "spec",
+        "__weakref__", "acked", "arrival", "aside", "attempt", "cap", "due", "framework", "grant",
+        "hold", "name", "retry", "revoked", "since", "spec",
     )  # fmt: skip
 
     def __init__(self, spec: Claim, arrival: int, since: int) -> None:

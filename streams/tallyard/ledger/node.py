@@ -11,8 +11,9 @@ from tallyard.model.resources import NOTHING, Amounts, Resources
 
 class Node:
     __slots__ = (
-        "aside_for", "claims", "drained", "firm", "heard", "holds", "name", "offered", "offers",
-        "room", "slot", "spec", "supply", "unhealthy", "yielding",
+        "aside_for", "claims", "drained", "firm", "future", "heard", "holds", "name", "offered",
+        "offers", "room", "slot", "spec", "supply", "unhealthy", "unhealthy_absent", "usable",
+        "yielding",
     )  # fmt: skip
 
     def __init__(self, spec: NodeUp, slot: int, heard: int) -> None:
@@ -21,8 +22,13 @@ class Node:
         self.slot = slot
         """The lowest number free when it came up. It is its row in arrays, and breaks ties."""
         self.heard = heard
+        """When its last event came, on the ledger's `uptime` clock."""
         self.drained = False
         self.unhealthy: dict[str, int] = {}
+        self.unhealthy_absent: tuple[tuple[str, str], ...] = ()
+        """Resource and stable name of failed devices that the node no longer lists."""
+        self.usable: Amounts = spec.resources.amounts
+        """Its capacity less unhealthy devices."""
         self.claims: dict[str, ClaimState] = {}
         self.holds: dict[str, Hold] = {}
         self.offers: dict[str, Offer] = {}
@@ -30,13 +36,14 @@ class Node:
         self.supply: Resources = NOTHING
         """Scavenged supply, the part already bound included."""
         self.firm: Amounts = {}
-        """What firm grants and firm holds take."""
         self.yielding: Amounts = {}
         """What could come free without a firm claim ending: lent, or revoked already."""
         self.offered: Amounts = {}
         """Open firm and lent offers. `room` ignores them, since a claim may rescind them."""
         self.room = self.empty_room()
         """What a claim could be given now."""
+        self.future: Room | None = None
+        """`future_room`, for those who only read it; forgotten at any change."""
 
     def empty_room(self) -> Room:
         capacity, banks = self.spec.resources, {}
@@ -58,6 +65,10 @@ class Node:
 
     def recount(self) -> None:
         room = self.empty_room()
+        healthy = {name: bank.healthy.bit_count() * UNIT for name, bank in room.banks.items()}
+        self.usable = self.spec.resources.amounts
+        if self.unhealthy:
+            self.usable = self.usable | healthy
         for claim in self.claims.values():
             room.take(claim.placed)
         if self.holds:

@@ -25,7 +25,7 @@ from tallyard.model.resources import (
     refuse_reservations,
 )
 from tallyard.model.settings import DeviceScore, Placement
-from tallyard.model.structured import DeviceClaim, DeviceClass, DeviceSlice
+from tallyard.model.structured import DeviceAllocation, DeviceClaim, DeviceClass, DeviceSlice
 from tallyard.model.topology import Wiring
 from tallyard.model.values import (
     MAX_DEVICES,
@@ -294,7 +294,7 @@ def describe_counts(counts: tuple[int | float, ...]) -> str:
     return ", ".join(str(as_number(parse_amount(count))) for count in counts[:32])
 
 
-NodeEvent = NodeUp | NodeDrain | NodeDown | DeviceHealth | DeviceSlice
+NodeEvent = NodeUp | NodeDrain | NodeDown | DeviceHealth | DeviceSlice | DeviceAllocation
 OfferEvent = Subscribe | Accept | Decline | Suppress | Revive | Unsubscribe
 PolicyEvent = SetRole | SetPool | DeviceClass
 InputEvent = NodeEvent | Claim | Release | Ack | OfferEvent | Usage | PolicyEvent | Tick

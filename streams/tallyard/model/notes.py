@@ -4,6 +4,7 @@ They are in the journal so that a ledger can be rebuilt with no policy code.
 """
 
 from tallyard.model.resources import NOTHING, Resources
+from tallyard.model.structured import Allocation
 from tallyard.model.values import Devices, Tier, Value
 
 
@@ -23,6 +24,7 @@ class Hold(Note, frozen=True, kw_only=True, tag="hold"):
     scavenged: Resources = NOTHING
     reserved_for: str | None = None
     reserved: Resources = NOTHING
+    allocations: tuple[Allocation, ...] = ()
 
 
 class DropHold(Note, frozen=True, kw_only=True, tag="drop_hold"):

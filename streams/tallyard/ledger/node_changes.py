@@ -1,0 +1,203 @@
+"""How node events and pool settings change the ledger."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from heapq import heappop, heappush
+from operator import attrgetter
+
+from msgspec.structs import asdict, replace
+
+from tallyard.ledger import claim_changes, offer_changes
+from tallyard.ledger.accounts import count_node
+from tallyard.ledger.changes import Duty
+from tallyard.ledger.claim import ClaimState
+from tallyard.ledger.node import Node
+from tallyard.ledger.state import State
+from tallyard.model.events import (
+    DeviceHealth,
+    NodeDown,
+    NodeDrain,
+    NodeUp,
+    SetPool,
+    SetRole,
+    Usage,
+)
+from tallyard.model.notes import NodeSilent, Supply
+from tallyard.model.settings import Settings
+from tallyard.model.values import MAX_DEVICES
+
+
+def on_node_up(state: State, event: NodeUp) -> None:
+    node = state.nodes.get(event.node)
+    if node is None:
+        slot = heappop(state.free_slots) if state.free_slots else len(state.slots)
+        node = Node(event, slot, state.uptime)
+        if supply := state.settings.oversubscription.fixed_supply():
+            node.supply = supply
+            node.recount()
+        enter(state, node)
+    elif node.drained or event != replace(node.spec, time=event.time, id=event.id):
+        with _reshaping(state, node):
+            for resource, wiring in event.topology.items():
+                _follow_names(node, resource, wiring.names)
+            node.spec, node.drained = event, False
+        state.changes.specs[node.slot] = None
+    hear(state, node, state.uptime)
+
+
+def enter(state: State, node: Node) -> None:
+    state.slots.extend([None] * (node.slot + 1 - len(state.slots)))
+    state.nodes[node.name] = state.slots[node.slot] = node
+    count_node(state, node, 1)
+    _announce(state, node)
+    state.changes.specs[node.slot] = None
+
+
+def on_node_drain(state: State, event: NodeDrain) -> None:
+    if (node := state.nodes.get(event.node)) is not None:
+        with _reshaping(state, node):
+            node.drained = True
+        if event.evict:
+            state.changes.duties += [Duty("evict", c, c.placed, "drain") for c in _claims(node)]
+
+
+def on_node_down(state: State, event: NodeDown | NodeSilent) -> None:
+    node = state.nodes.get(event.node)
+    if node is None:
+        return
+    for claim in _claims(node):
+        state.changes.duties.append(Duty("ended", claim, claim.placed, "node_lost"))
+        (claim_changes.end if claim.bound else claim_changes.wait_again)(state, claim)
+    for name in list(node.holds):
+        claim_changes.drop_hold(state, state.claims[name])
+    if node.aside_for is not None:
+        claim_changes.set_aside(state, node.aside_for, ())
+    for offer in list(node.offers.values()):
+        offer_changes.void(state, offer, "node_lost")
+    count_node(state, node, -1)
+    del state.nodes[node.name]
+    state.slots[node.slot] = None
+    heappush(state.free_slots, node.slot)
+    state.uptime_timers.cancel(("node", node.name))
+    _announce(state, node)
+    del state.changes.freed[node]
+    state.changes.specs[node.slot] = None
+
+
+def on_device_health(state: State, event: DeviceHealth) -> None:
+    node = state.nodes.get(event.node)
+    if node is None:
+        return
+    hear(state, node, state.uptime)
+    before, bit = node.unhealthy.get(event.resource, 0), 1 << event.device
+    after = before & ~bit if event.healthy else before | bit
+    if after != before:
+        with _reshaping(state, node):
+            node.unhealthy[event.resource] = after
+            if not after:
+                del node.unhealthy[event.resource]
+    if not event.healthy:
+        for claim in _claims(node):
+            if event.device in (claim.placed.devices or {}).get(event.resource, ()):
+                state.changes.duties.append(Duty("evict", claim, claim.placed, "device_failed"))
+
+
+def on_usage(state: State, event: Usage) -> None:
+    if (node := state.nodes.get(event.node)) is not None:
+        hear(state, node, state.uptime)
+
+
+def on_supply(state: State, note: Supply) -> None:
+    node = state.nodes[note.node]
+    scavengeable = node.room.scavengeable
+    for name in [*node.supply.amounts, *(note.resources.amounts.keys() - node.supply.amounts)]:
+        change = note.resources.amounts.get(name, 0) - node.supply.amounts.get(name, 0)
+        scavengeable[name] = scavengeable.get(name, 0) + change
+        if change > 0:
+            state.changes.freed[node] = None
+    node.supply = note.resources
+    if node.holds:
+        node.recount()
+    state.touch(node)
+
+
+def on_pool(state: State, event: SetPool) -> None:
+    before = state.settings
+    given = {
+        name: value
+        for name, value in asdict(event).items()
+        if value is not None and name in Settings.__struct_fields__
+    }
+    state.settings = after = replace(before, **given)
+    state.changes.policy = True
+    if after.oversubscription != before.oversubscription:
+        supply = after.oversubscription.fixed_supply()
+        for name in state.nodes:
+            on_supply(state, Supply(after=state.command_seq, node=name, resources=supply))
+    if after.node_timeout_ms != before.node_timeout_ms:
+        for node in state.nodes.values():
+            state.uptime_timers.cancel(("node", node.name))
+            # Nobody was asked to report until now, so the silence before does not count.
+            hear(state, node, node.heard if before.node_timeout_ms else state.uptime)
+
+
+def on_role(state: State, event: SetRole) -> None:
+    state.changes.roles[state.tree.declare(event)] = None
+    state.changes.policy = True
+
+
+def hear(state: State, node: Node, uptime: int) -> None:
+    node.heard = uptime
+    if timeout := state.settings.node_timeout_ms:
+        state.uptime_timers.set(("node", node.name), uptime + timeout)
+
+
+@contextmanager
+def _reshaping(state: State, node: Node) -> Iterator[None]:
+    count_node(state, node, -1)
+    yield
+    node.recount()
+    count_node(state, node, 1)
+    _announce(state, node)
+
+
+def _announce(state: State, node: Node) -> None:
+    state.touch(node)
+    state.changes.freed[node] = state.changes.reshaped[node] = None
+
+
+def _claims(node: Node) -> list[ClaimState]:
+    return sorted(node.claims.values(), key=attrgetter("arrival"))
+
+
+def _follow_names(node: Node, resource: str, names: tuple[str, ...]) -> None:
+    """After a reboot has renumbered devices, claims and health stay with the same hardware."""
+    wiring = node.spec.topology.get(resource)
+    old_names = wiring.names if wiring else ()
+    if not names or names == old_names:
+        return
+    numbers = {name: number for number, name in enumerate(names)}
+    for claim in node.claims.values():
+        grant = claim.placed
+        held = (grant.devices or {}).get(resource, ())
+        known = (grant.device_names or {}).get(resource)
+        if known is None and held and max(held) < len(old_names):
+            known = tuple(old_names[number] for number in held)
+        if known:
+            # A device that is gone gets a number beyond any node's, until it is back.
+            moved = tuple(numbers.get(name, MAX_DEVICES + i) for i, name in enumerate(known))
+            claim.grant = replace(
+                grant,
+                devices=(grant.devices or {}) | {resource: moved},
+                device_names=(grant.device_names or {}) | {resource: known},
+            )
+    if old_names:
+        mask = node.unhealthy.pop(resource, 0)
+        failed = [name for number, name in enumerate(old_names) if mask >> number & 1]
+        failed += [name for kind, name in node.unhealthy_absent if kind == resource]
+        if mask := sum(1 << numbers[name] for name in failed if name in numbers):
+            node.unhealthy[resource] = mask
+        node.unhealthy_absent = (
+            *(entry for entry in node.unhealthy_absent if entry[0] != resource),
+            *((resource, name) for name in failed if name not in numbers),
+        )
