@@ -33,6 +33,10 @@ class KafkaUnavailable(TallyardError):
     """The brokers did not answer. Trying again later may work."""
 
 
+class AccessDenied(TallyardError):
+    """An ACL forbids the request."""
+
+
 @dataclass(frozen=True)
 class Connection:
     """Settings only: nothing is opened until a client needs it."""
@@ -157,15 +161,15 @@ class Connection:
     @contextmanager
     def explained(self) -> Iterator[None]:
         """Turns aiokafka's errors into one line each."""
-        from aiokafka.errors import KafkaError
+        from aiokafka.errors import KafkaError, KafkaTimeoutError
 
         try:
             yield
-        except TimeoutError:
+        except (TimeoutError, KafkaTimeoutError):
             raise KafkaUnavailable(f"Kafka at {self.brokers} did not answer in time") from None
         except KafkaError as error:
             if "Authorization" in type(error).__name__:
-                raise TallyardError(
+                raise AccessDenied(
                     f"Kafka at {self.brokers} denied access ({error}); "
                     "docs/security.md lists the rights that each command needs"
                 ) from None

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Protocol, TypeVar
 
@@ -44,8 +44,7 @@ class TopicReader:
         self._consumer = consumer
         self._poll_ms = poll_ms
         self._places = [TopicPartition(topic, number) for number in range(partitions)]
-        consumer.assign(self._places)
-        consumer.pause(*self._places)
+        _assign_paused(consumer, self._places)
 
     async def starts(self) -> Offsets:
         return _by_partition(await self._consumer.beginning_offsets(self._places))
@@ -53,6 +52,11 @@ class TopicReader:
     async def ends(self) -> Offsets:
         """Up to the first transaction that is still open."""
         return _by_partition(await self._consumer.end_offsets(self._places))
+
+    async def is_read(self, partitions: Iterable[int]) -> bool:
+        """Whether `batches` has fetched all that is committed there."""
+        ends = await self.ends()
+        return all([await self._consumer.position(self._places[n]) >= ends[n] for n in partitions])
 
     async def batches(
         self, starts: Mapping[int, int], ends: Mapping[int, int] | None = None
@@ -95,8 +99,8 @@ class TopicReader:
                 "its messages were deleted before they were read"
             ) from None
 
-    async def backwards(self, partition: int) -> AsyncGenerator[Message]:
-        """Newest first."""
+    async def backwards(self, partition: int, most: int = 32) -> AsyncGenerator[Message]:
+        """Newest first, with at most `most` messages in memory."""
         first, end = (await self.starts())[partition], (await self.ends())[partition]
         step = 8
         while end > first:
@@ -104,7 +108,7 @@ class TopicReader:
             window = self.batches({partition: start}, {partition: end})
             for message in reversed([message async for batch in window for message in batch]):
                 yield message
-            end, step = start, min(step * 2, 256)
+            end, step = start, min(step * 2, most)
 
 
 def _by_partition(by_place: Mapping[Any, T]) -> dict[int, T]:
@@ -123,15 +127,35 @@ async def open_topic(
             "check --prefix, or start `tallyard worker`, which creates it"
         )
     poll_ms = 250 if follow else 10
-    consumer = AIOKafkaConsumer(
+    async with kafka.started(_consumer(kafka, poll_ms)) as consumer:
+        yield TopicReader(consumer, kafka.topic(kind), partitions, poll_ms)
+
+
+async def spans(kafka: Connection, kinds: Sequence[str], partition: int) -> dict[str, range]:
+    """The committed offsets that one partition of each topic retains."""
+    places = {kind: TopicPartition(kafka.topic(kind), partition) for kind in kinds}
+    async with kafka.started(_consumer(kafka, 10)) as consumer:
+        _assign_paused(consumer, list(places.values()))
+        starts = await consumer.beginning_offsets(places.values())
+        ends = await consumer.end_offsets(places.values())
+    return {kind: range(starts[place], ends[place]) for kind, place in places.items()}
+
+
+def _consumer(kafka: Connection, poll_ms: int) -> Any:
+    return AIOKafkaConsumer(
         **kafka.client_settings(),
         isolation_level="read_committed",
         enable_auto_commit=False,
         auto_offset_reset="none",
         fetch_max_wait_ms=poll_ms,
     )
-    async with kafka.started(consumer):
-        yield TopicReader(consumer, kafka.topic(kind), partitions, poll_ms)
+
+
+def _assign_paused(consumer: Any, places: list[Any]) -> None:
+    consumer.assign(places)
+    consumer.pause(*places)
+    for place in places:
+        consumer.seek(place, 0)  # aiokafka raises for a partition with no position, paused or not.
 
 
 def blocking(items: AsyncGenerator[T], ahead: int = 1) -> Iterator[T]:

@@ -119,9 +119,10 @@ async def topic_faults(kafka: Connection) -> list[str]:
             "delete the odd ones if they are unused, or move to a new --prefix"
         )
     for kind, found in settings.items():
+        topic, safe = kafka.topic(kind), settings_for(kind, 1)
         faults += [
-            f"{kafka.topic(kind)} has {name}={found[name]}, so {harm}; run `kafka-configs.sh "
-            f"--alter --topic {kafka.topic(kind)} --add-config {name}={settings_for(kind, 1)[name]}`"
+            f"{topic} has {name}={found[name]}, so {harm}; run "
+            f"`kafka-configs.sh --alter --topic {topic} --add-config {name}={safe[name]}`"
             for name, harm in _unsafe_settings(kind, found)
         ]
     return faults

@@ -1,0 +1,147 @@
+"""Committed commands, with resume and de-duplication."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from typing import Self
+
+from tallyard.errors import TallyardError
+from tallyard.kafka.commands import read_command
+from tallyard.kafka.connection import Connection
+from tallyard.kafka.inputs import registry_of
+from tallyard.kafka.reader import Message, Offsets, TopicMissing, TopicReader, open_topic
+from tallyard.kafka.topics import partition_counts, partition_of
+from tallyard.model.commands import AnyCommand
+from tallyard.model.values import excerpt
+
+_SEARCH_WINDOW = 8192
+
+
+class CommandStream:
+    """An async iterator, made by `Client.commands`. A cancelled wait for it loses nothing."""
+
+    def __init__(
+        self,
+        kafka: Connection,
+        pool: str | None,
+        from_start: bool,
+        after: Mapping[str, int],
+        idle: float | None,
+        open_streams: set["CommandStream"],
+    ) -> None:
+        self.seen = dict(after)
+        """The last `seq` handed out for each pool. Store it, and pass it as `after` to resume."""
+        self._kafka, self._pool, self._from_start, self._idle = kafka, pool, from_start, idle
+        self._open_streams = open_streams
+        self._registry = registry_of(kafka)
+        self._batches: AsyncGenerator[list[Message]] | None = None
+        self._fetching: asyncio.Future[list[Message] | None] | None = None
+        self._fetched: deque[Message] = deque()
+        self._new_from: Offsets = {}
+        """Where pools that are not in `seen` begin."""
+
+    async def open(self) -> Self:
+        """Fixes what "now" means. Call it before sending events whose answers must be seen."""
+        if self._batches is None:
+            try:
+                async with open_topic(self._kafka, "commands") as topic:
+                    starts = await self._find_starts(topic)
+            except TopicMissing:
+                starts = {}
+            self._batches = self._follow(starts)
+            self._open_streams.add(self)
+        return self
+
+    async def close(self) -> None:
+        self._open_streams.discard(self)
+        self._fetched.clear()
+        fetching, self._fetching = self._fetching, None
+        if fetching is not None:
+            fetching.cancel()
+            await asyncio.wait([fetching])
+        if self._batches is not None:
+            await self._batches.aclose()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> AnyCommand:
+        while (command := self.next_fetched()) is None:
+            await self.open()
+            assert self._batches is not None
+            fetching = self._fetching or asyncio.ensure_future(anext(self._batches, None))
+            self._fetching = fetching
+            await asyncio.wait([fetching])
+            self._fetching = None
+            if fetching.cancelled() or (batch := fetching.result()) is None:
+                await self.close()
+                raise StopAsyncIteration
+            self._fetched.extend(batch)
+        return command
+
+    def next_fetched(self) -> AnyCommand | None:
+        """The next command if it has already arrived."""
+        while self._fetched:
+            message = self._fetched.popleft()
+            command = read_command(message, self._registry)
+            if self._pool not in (None, command.pool):
+                continue
+            last = self.seen.get(command.pool)
+            if last is None:
+                if message.offset < self._new_from.get(message.partition, 0):
+                    continue
+            elif command.seq <= last:
+                continue
+            elif command.seq > last + 1:
+                raise TallyardError(
+                    f"{message.topic} lacks commands {last + 1} to {command.seq - 1} of pool "
+                    f"{excerpt(command.pool)}; if they expired, `tallyard export` has them"
+                )
+            self.seen[command.pool] = command.seq
+            return command
+        return None
+
+    async def _find_starts(self, topic: TopicReader) -> Offsets:
+        firsts = await topic.starts()
+        self._new_from = firsts if self._from_start else await topic.ends()
+        starts = dict(self._new_from)
+        for pool, seq in self.seen.items():
+            home = partition_of(pool, topic.partitions)
+            if self._pool in (None, pool) and starts[home] > firsts[home]:
+                found = await self._search(topic, home, pool, seq) if seq else None
+                starts[home] = min(starts[home], firsts[home] if found is None else found)
+        return starts
+
+    async def _search(self, topic: TopicReader, home: int, pool: str, seq: int) -> int | None:
+        """From the end, so that resuming costs what was missed and not the topic's age."""
+        async with aclosing(topic.backwards(home, _SEARCH_WINDOW)) as messages:
+            async for message in messages:
+                command = read_command(message, self._registry)
+                if command.pool == pool and command.seq <= seq + 1:
+                    return message.offset
+        return None
+
+    async def _follow(self, starts: Offsets) -> AsyncGenerator[list[Message]]:
+        quiet_since, count = time.monotonic(), len(starts)
+        while not count and not (count := (await partition_counts(self._kafka)).get("commands", 0)):
+            if self._has_idled(quiet_since):
+                return
+            await asyncio.sleep(0.2)
+        numbers = range(count) if self._pool is None else [partition_of(self._pool, count)]
+        key = None if self._pool is None else self._pool.encode()
+        async with (
+            open_topic(self._kafka, "commands", follow=True, partitions=count) as topic,
+            aclosing(topic.batches({n: starts.get(n, 0) for n in numbers})) as batches,
+        ):
+            async for batch in batches:
+                if wanted := [message for message in batch if key in (None, message.key)]:
+                    yield wanted
+                    quiet_since = time.monotonic()
+                # Silence from a broker that is slow or gone does not count as quiet.
+                elif self._has_idled(quiet_since) and not batch and await topic.is_read(numbers):
+                    return
+
+    def _has_idled(self, since: float) -> bool:
+        return self._idle is not None and time.monotonic() - since >= self._idle
