@@ -1,23 +1,55 @@
 """Of the valid sets of devices, the one whose pairs are best linked."""
 
 from contextlib import suppress
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import combinations
 from operator import or_
 
-from tallyard.allocation.structured.matching import fill
-from tallyard.allocation.structured.puzzle import Links, OutOfSteps, Steps, bits
+from tallyard.allocation.structured.matching import fill, match
+from tallyard.allocation.structured.puzzle import OutOfSteps, Steps, bits
+from tallyard.ledger.room import Bank
+from tallyard.model.quantities import UNIT
+from tallyard.model.topology import Graph, Wiring
+from tallyard.placement.devices import choose_devices
+from tallyard.placement.links import LinkWeights
 
+MAX_STEPS = 100_000
+MAX_WAYS = 256
 
-def link_sum(mask: int, links: Links) -> int:
-    return sum(links[one][other] for one, other in combinations(bits(mask), 2))
+_Links = list[list[int]]
 
 
 def best_linked(
-    counts: list[int], masks: list[int], given: list[int], links: Links, steps: Steps
+    counts: list[int], ways: list[tuple[list[int], list[int]]], graph: Graph
+) -> list[int]:
+    """Each way is the requests' candidates and one valid matching. Of equals, the first wins."""
+    wiring, links = _prepare(graph)
+    steps, found = Steps(MAX_STEPS), []
+    for masks, given in ways[:MAX_WAYS]:
+        # The best of all candidates, whoever may use them, is usually valid and needs no search.
+        bank = Bank(len(links), reduce(or_, masks), wiring)
+        ideal = sum(1 << n for n in choose_devices(bank, sum(counts) * UNIT, "prefer", "sum") or ())
+        valid = None
+        with suppress(OutOfSteps):
+            valid = match(counts, [mask & ideal for mask in masks], steps)
+        found.append(valid or _search(counts, masks, given, links, steps))
+    return max(found, key=lambda given: _link_sum(sum(given), links))
+
+
+@lru_cache(maxsize=256)
+def _prepare(graph: Graph) -> tuple[Wiring, _Links]:
+    return Wiring(links=graph.weights, numa=graph.groups), LinkWeights.of(graph).exact.tolist()
+
+
+def _link_sum(mask: int, links: _Links) -> int:
+    return sum(links[one][other] for one, other in combinations(bits(mask), 2))
+
+
+def _search(
+    counts: list[int], masks: list[int], given: list[int], links: _Links, steps: Steps
 ) -> list[int]:
     """Branch and bound from the valid matching `given`; out of steps, the best so far."""
-    best, best_sum = given, link_sum(sum(given), links)
+    best, best_sum = given, _link_sum(sum(given), links)
     total = sum(counts)
 
     def extend(chosen: int, so_far: int, rest: list[int], gains: list[int]) -> None:

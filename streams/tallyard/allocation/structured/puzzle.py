@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-Links = tuple[tuple[int, ...], ...]
-
 
 class Option(NamedTuple):
     count: int

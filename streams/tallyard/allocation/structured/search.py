@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 
-from tallyard.allocation.structured.links import best_linked, link_sum
+from tallyard.allocation.structured.links import best_linked
 from tallyard.allocation.structured.matching import match
-from tallyard.allocation.structured.puzzle import Answer, Links, OutOfSteps, Puzzle, Steps
+from tallyard.allocation.structured.puzzle import Answer, OutOfSteps, Puzzle, Steps
 from tallyard.model.structured import MAX_CLAIM_DEVICES
+from tallyard.model.topology import Graph
 
 MAX_STEPS = 100_000
 
@@ -31,7 +32,7 @@ def has_enough(puzzle: Puzzle) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def search(puzzle: Puzzle, links: Links | None) -> Answer | None:
+def search(puzzle: Puzzle, graph: Graph | None) -> Answer | None:
     """The earliest options that can be met and, with links, their best-linked devices."""
     steps = Steps(MAX_STEPS)
     settled = {n: 0 for n, request in enumerate(puzzle.requests) if len(request.options) == 1}
@@ -44,14 +45,12 @@ def search(puzzle: Puzzle, links: Links | None) -> Answer | None:
     steps = Steps(MAX_STEPS)
     ways = _ways(puzzle, choice, steps)
     masks, best = next(ways)
-    if links is not None:
+    if graph is not None and best:
         counts = [puzzle.requests[n].options[choice[n]].count for n in sorted(choice)]
         candidates = [(masks, best)]
         with suppress(OutOfSteps):
             candidates.extend(ways)
-        steps = Steps(MAX_STEPS)
-        improved = (best_linked(counts, masks, given, links, steps) for masks, given in candidates)
-        best = max(improved, key=lambda given: link_sum(sum(given), links))
+        best = best_linked(counts, candidates, graph)
     return tuple((choice[n], devices) for n, devices in enumerate(best))
 
 

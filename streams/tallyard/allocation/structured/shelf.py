@@ -4,12 +4,12 @@ from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
-from tallyard.allocation.structured.puzzle import Links
-from tallyard.allocation.structured.wiring import links_of
+from tallyard.allocation.structured.wiring import graph_of
 from tallyard.ledger.inventory import newest
 from tallyard.model import cel
 from tallyard.model.events import NodeUp
 from tallyard.model.structured import Attribute, DeviceSlice
+from tallyard.model.topology import Graph
 
 _SELECTIONS_KEPT = 256
 
@@ -106,8 +106,8 @@ class Shelf:
         return self._groups[attribute]
 
     @cached_property
-    def links(self) -> Links | None:
-        return links_of(self.spec, [tray.slice for tray in self.trays])
+    def graph(self) -> Graph | None:
+        return graph_of(self.spec, [tray.slice for tray in self.trays])
 
 
 def _pool_of(piece: DeviceSlice) -> tuple[str, str]:

@@ -8,8 +8,8 @@ from tallyard.allocation.structured.shelf import Selectors, Shelf, Tray
 from tallyard.allocation.structured.walk import Stumble, walk
 from tallyard.ledger.inventory import Inventory
 from tallyard.ledger.node import Node
-from tallyard.model import cel
 from tallyard.model.constraints import NodeSelector, Requirement, selects
+from tallyard.model.device_claims import Claims, place, problem
 from tallyard.model.events import NodeUp
 from tallyard.model.structured import (
     MAX_CLAIM_DEVICES,
@@ -22,30 +22,11 @@ from tallyard.model.structured import (
 )
 from tallyard.model.values import excerpt
 
-MAX_REQUESTS = 64
 _SHELVES_KEPT = 65_536
-
-Claims = tuple[DeviceClaim, ...]
 
 
 class Unsolvable(Exception):
     """kube-scheduler would give up the whole attempt here. The message says why."""
-
-
-def problem(claims: Claims) -> str | None:
-    """Why these device claims can never be served."""
-    if len({claim.name for claim in claims}) < len(claims):
-        return "device_claims: a name is used twice"
-    requests = sum(len(claim.requests) for claim in claims)
-    if max(requests, sum(len(claim.constraints) for claim in claims)) > MAX_REQUESTS:
-        return f"device_claims: at most {MAX_REQUESTS} requests, and as many constraints, in all"
-    for claim in claims:
-        for request in claim.requests:
-            for name, option in request.options():
-                for number, selector in enumerate(option.selectors):
-                    if found := cel.problem(selector):
-                        return f"device_claims: {_place(claim, name)}, selector {number}: {found}"
-    return None
 
 
 class DeviceSolver:
@@ -102,7 +83,7 @@ class DeviceSolver:
             if shelf.invalid is not None:
                 answer = walked
             else:
-                answer = search(puzzle, shelf.links)
+                answer = search(puzzle, shelf.graph)
                 if answer is None and shares:
                     answer = walk(puzzle, None).answer
             if answer is None:
@@ -177,7 +158,7 @@ class DeviceSolver:
                     )
                     selected, faults = shelf.select(self.selectors(option))
                     if option.all and (doubt := _doubt_about_all(shelf, faults)):
-                        raise Unsolvable(f"{_place(claim, name)} asks for all devices, but {doubt}")
+                        raise Unsolvable(f"{place(claim, name)} asks for all devices, but {doubt}")
                     open_ = -1 if request.admin_access else free
                     count = selected.bit_count() if option.all else option.count
                     faulty = sum(1 << n for n in faults) & open_
@@ -223,9 +204,9 @@ def _describe(stumble: Stumble, claims: Claims, shelf: Shelf, solver: DeviceSolv
     name, option = request.options()[stumble.option]
     if option.all:
         device = "/".join(shelf.ids[stumble.device])
-        return f"{_place(claim, name)} asks for all devices, but {device} breaks a constraint"
+        return f"{place(claim, name)} asks for all devices, but {device} breaks a constraint"
     fault = shelf.select(solver.selectors(option)).faults[stumble.device]
-    return f"{_place(claim, name)}: {_failure(shelf, stumble.device, fault)}"
+    return f"{place(claim, name)}: {_failure(shelf, stumble.device, fault)}"
 
 
 def _doubt_about_all(shelf: Shelf, faults: dict[int, str]) -> str | None:
@@ -242,10 +223,6 @@ def _doubled(shelf: Shelf) -> str:
 
 def _failure(shelf: Shelf, device: int, fault: str) -> str:
     return f"a selector fails on device {'/'.join(shelf.ids[device])}: {fault}"
-
-
-def _place(claim: DeviceClaim, request: str) -> str:
-    return f"request {excerpt(request)} of {excerpt(claim.name)}"
 
 
 def _allocations(claims: Claims, shelf: Shelf, answer: Answer) -> Iterable[Allocation]:

@@ -96,7 +96,9 @@ class _Walker:
     def _narrow(self, option: Option, device: int, values: dict[int, int]) -> dict[int, int] | None:
         for constraint in option.constraints:
             groups = [values[constraint]] if constraint in values else None
-            group = next((g for g in groups or self.puzzle.groups[constraint] if g >> device & 1), 0)
+            group = next(
+                (g for g in groups or self.puzzle.groups[constraint] if g >> device & 1), 0
+            )
             if not group:
                 return None
             values = values | {constraint: group}

@@ -1,0 +1,223 @@
+"""A throwaway Kubernetes control plane on loopback: etcd and the API server, with no kubelet."""
+
+import json
+import secrets
+import shutil
+import socket
+import ssl
+import subprocess
+import tempfile
+import threading
+import time
+from http.client import HTTPException, HTTPSConnection
+from pathlib import Path
+
+PROGRAMS = ("openssl", "etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
+HOST = "127.0.0.1"
+START_SECONDS = 180
+
+_PLURALS = {"DeviceClass": "deviceclasses", "PriorityClass": "priorityclasses"}
+_PLURALS |= {"RuntimeClass": "runtimeclasses", "StorageClass": "storageclasses"}
+_PLURALS |= {"ValidatingAdmissionPolicy": "validatingadmissionpolicies"}
+_CLUSTER_WIDE = {"Node", "Namespace", "PersistentVolume", "ResourceSlice", *_PLURALS}
+_CLUSTER_WIDE |= {"ClusterRole", "ClusterRoleBinding", "ValidatingAdmissionPolicyBinding"}
+
+
+class ApiError(Exception):
+    def __init__(self, status, body):
+        super().__init__(f"{status}: {body}")
+        self.status = status
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind((HOST, 0))
+        return probe.getsockname()[1]
+
+
+def collection_path(found):
+    version, kind = found["apiVersion"], found["kind"]
+    namespace = found.get("metadata", {}).get("namespace", "default")
+    scope = "" if kind in _CLUSTER_WIDE else f"/namespaces/{namespace}"
+    root = "/apis" if "/" in version else "/api"
+    return f"{root}/{version}{scope}/{_PLURALS.get(kind, kind.lower() + 's')}"
+
+
+def object_path(found):
+    return f"{collection_path(found)}/{found['metadata']['name']}"
+
+
+class ControlPlane:
+    """A context manager. `controllers` names those that kube-controller-manager is to run."""
+
+    def __init__(self, controllers=(), scheduler=False, api_flags=()):
+        self._controllers, self._scheduler, self._api_flags = controllers, scheduler, api_flags
+        self._processes = {}
+        self._connections = threading.local()
+        self.token = secrets.token_hex(16)
+
+    def __enter__(self):
+        self.directory = Path(tempfile.mkdtemp(prefix="tallyard-kube-"))
+        try:
+            self._start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        for name in reversed(list(self._processes)):
+            self.stop(name)
+        shutil.rmtree(self.directory, ignore_errors=True)
+
+    def _start(self):
+        self.certificate, self._key = self.directory / "tls.crt", self.directory / "tls.key"
+        subprocess.run(
+            ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2",
+             "-subj", "/CN=tallyard-test", "-addext", f"subjectAltName=IP:{HOST}",
+             "-keyout", self._key, "-out", self.certificate],
+            check=True, capture_output=True,
+        )  # fmt: skip
+        self._tls = ssl.create_default_context(cafile=self.certificate)
+        (self.directory / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
+        self._etcd, peer = f"http://{HOST}:{free_port()}", f"http://{HOST}:{free_port()}"
+        self._spawn(
+            "etcd", f"--data-dir={self.directory / 'etcd'}", "--unsafe-no-fsync",
+            f"--listen-client-urls={self._etcd}", f"--advertise-client-urls={self._etcd}",
+            f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}",
+            f"--initial-cluster=default={peer}",
+        )  # fmt: skip
+        self.port = free_port()
+        self.url = f"https://{HOST}:{self.port}"
+        self.kubeconfig = self.write_kubeconfig("admin", self.token)
+        self.start_api_server()
+        if self._controllers:
+            self._spawn(
+                "kube-controller-manager", f"--kubeconfig={self.kubeconfig}", "--secure-port=0",
+                f"--controllers={','.join(self._controllers)}", "--leader-elect=false",
+                "--kube-api-qps=1000", "--kube-api-burst=2000",
+            )  # fmt: skip
+        if self._scheduler:
+            self.start_scheduler()
+
+    def write_kubeconfig(self, name, token, url=None):
+        cluster = {"server": url or self.url, "certificate-authority": str(self.certificate)}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "test", "cluster": cluster}],
+            "users": [{"name": name, "user": {"token": token}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": name}}],
+            "current-context": "test",
+        }
+        path = self.directory / f"{name}.kubeconfig"
+        path.write_text(json.dumps(config))
+        return path
+
+    def start_api_server(self):
+        self._spawn(
+            "kube-apiserver", f"--etcd-servers={self._etcd}", f"--secure-port={self.port}",
+            f"--bind-address={HOST}", f"--advertise-address={HOST}",
+            "--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.0.0.0/24",
+            f"--tls-cert-file={self.certificate}", f"--tls-private-key-file={self._key}",
+            f"--token-auth-file={self.directory / 'tokens.csv'}", "--authorization-mode=RBAC",
+            f"--service-account-issuer={self.url}",
+            f"--service-account-key-file={self.certificate}",
+            f"--service-account-signing-key-file={self._key}",
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition", *self._api_flags,
+        )  # fmt: skip
+        self.wait_until(self._is_ready, "the API server to be ready", START_SECONDS)
+
+    def restart_api_server(self):
+        """Kills it, and starts it again on the same port and data."""
+        self.stop("kube-apiserver")
+        self.start_api_server()
+
+    def start_scheduler(self, **settings):
+        """`settings` are fields of a KubeSchedulerConfiguration."""
+        config = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "clientConnection": {"kubeconfig": str(self.kubeconfig), "qps": 5000, "burst": 10000},
+            "leaderElection": {"leaderElect": False},
+        }
+        path = self.directory / "scheduler.json"
+        path.write_text(json.dumps(config | settings))
+        self._spawn("kube-scheduler", f"--config={path}", "--secure-port=0")
+
+    def stop(self, name):
+        process = self._processes.pop(name)
+        process.kill()
+        process.wait()
+
+    def log(self, name):
+        return (self.directory / f"{name}.log").read_text(errors="replace")
+
+    def _spawn(self, name, *flags):
+        path = shutil.which(name)
+        if path is None:
+            raise SystemExit(f"`{name}` is not on the PATH; .ci/run shows how to install it")
+        # An empty environment keeps proxies and the user's own cluster out of it.
+        with open(self.directory / f"{name}.log", "ab") as log:
+            self._processes[name] = subprocess.Popen(
+                [path, *flags], env={}, cwd=self.directory, stdout=log, stderr=log
+            )
+
+    def _is_ready(self):
+        try:
+            return self.request("GET", "/readyz") and self.get("/api/v1/namespaces/default")
+        except (ApiError, OSError, HTTPException):
+            return False
+
+    def wait_until(self, condition, what, seconds=60):
+        """Returns the condition's first true value."""
+        deadline = time.monotonic() + seconds
+        while not (value := condition()):
+            for name, process in self._processes.items():
+                if process.poll() is not None:
+                    raise RuntimeError(f"{name} has exited:\n{self.log(name)[-3000:]}")
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"waited {seconds} s for {what}")
+            time.sleep(0.1)
+        return value
+
+    def request(self, method, path, body=None, content_type="application/json"):
+        """As the administrator. Returns parsed JSON, or text; raises ApiError."""
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": content_type}
+        server = self._processes.get("kube-apiserver")
+        mine = self._connections
+        if getattr(mine, "server", False) is not server or time.monotonic() - mine.used > 30:
+            mine.connection = HTTPSConnection(HOST, self.port, context=self._tls, timeout=60)
+        mine.server, mine.used = server, time.monotonic()
+        try:
+            mine.connection.request(method, path, body and json.dumps(body), headers)
+            response = mine.connection.getresponse()
+            text = response.read().decode()
+        except (OSError, HTTPException):
+            mine.connection.close()
+            raise
+        if response.status >= 400:
+            raise ApiError(response.status, text)
+        return json.loads(text) if "json" in response.getheader("Content-Type", "") else text
+
+    def get(self, path):
+        return self.request("GET", path)
+
+    def read(self, found):
+        """The stored form of an object."""
+        return self.get(object_path(found))
+
+    def patch(self, found, change, subresource=""):
+        path = f"{object_path(found)}/{subresource}".rstrip("/")
+        return self.request("PATCH", path, change, "application/merge-patch+json")
+
+    def create(self, found):
+        """With its status, which the API server drops at creation for all but Nodes."""
+        stored = self.request("POST", collection_path(found), found)
+        if found.get("status") and found["kind"] != "Node":
+            return self.patch(stored, {"status": found["status"]}, "status")
+        return stored
+
+    def delete(self, found):
+        """At once, since no kubelet would finish a graceful deletion."""
+        return self.request("DELETE", object_path(found), {"gracePeriodSeconds": 0})

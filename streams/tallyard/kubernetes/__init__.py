@@ -1,0 +1,1 @@
+"""Kubernetes objects as events, and the bridge to a live cluster."""

@@ -1,0 +1,122 @@
+"""The parts of a Pod that scheduling reads."""
+
+from typing import Any
+
+from msgspec import field
+
+from tallyard.kubernetes.views import Amount, Labels, LabelSelector, Named, NodeSelector, View
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+class Requirements(View, frozen=True):
+    requests: dict[str, Amount] = {}
+    limits: dict[str, Amount] = {}
+
+
+class Port(View, frozen=True):
+    container_port: int = 0
+    host_port: int = 0
+    host_ip: str = field(default="", name="hostIP")
+    protocol: str = ""
+
+
+class Container(View, frozen=True):
+    name: str = ""
+    resources: Requirements = Requirements()
+    ports: tuple[Port, ...] = ()
+    restart_policy: str = ""
+
+
+class Toleration(View, frozen=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+
+class NodeAffinity(View, frozen=True):
+    required: NodeSelector | None = field(default=None, name=_REQUIRED)
+
+
+class PodTerm(View, frozen=True):
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+
+
+class PodAffinity(View, frozen=True):
+    required: tuple[PodTerm, ...] = field(default=(), name=_REQUIRED)
+
+
+class Affinity(View, frozen=True):
+    node_affinity: NodeAffinity = NodeAffinity()
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
+
+
+class Spread(View, frozen=True):
+    topology_key: str = ""
+    when_unsatisfiable: str = "DoNotSchedule"
+
+
+class Gate(View, frozen=True):
+    name: str
+
+
+class ClaimReference(View, frozen=True):
+    name: str
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
+class PodSpec(View, frozen=True):
+    containers: tuple[Container, ...]
+    init_containers: tuple[Container, ...] = ()
+    resources: Requirements = Requirements()
+    overhead: dict[str, Amount] = {}
+    node_name: str = ""
+    node_selector: Labels = {}
+    affinity: Affinity = Affinity()
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[Spread, ...] = ()
+    scheduling_gates: tuple[Gate, ...] = ()
+    resource_claims: tuple[ClaimReference, ...] = ()
+    volumes: tuple[dict[str, Any], ...] = ()
+    host_network: bool = False
+    priority: int | None = None
+    priority_class_name: str = ""
+    runtime_class_name: str = ""
+
+
+class ContainerStatus(View, frozen=True):
+    name: str = ""
+    resources: Requirements | None = None
+    allocated_resources: dict[str, Amount] = {}
+
+
+class Condition(View, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+
+
+class PodStatus(View, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[ClaimReference, ...] = ()
+
+
+class Pod(Named, frozen=True):
+    spec: PodSpec
+    status: PodStatus = PodStatus()
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace or "default"
+
+
+class MustWait(Exception):
+    """No node may take the pod as things stand. The message says why."""
