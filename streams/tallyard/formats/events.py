@@ -2,6 +2,7 @@
 
 import json
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -10,6 +11,8 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
+from tallyard.formats import wire
+from tallyard.formats.avro_reader import parse_amounts
 from tallyard.formats.json_form import UNREADABLE, json_decoder, shorten, to_json
 from tallyard.formats.reasons import event_types, explain, without_nulls
 from tallyard.formats.text import MAX_LINE_LENGTH, Path, read_lines
@@ -45,9 +48,43 @@ class Round(NamedTuple):
     events: tuple[InputEvent | Invalid, ...]
 
 
-def read_event(value: bytes | None, registry: object = None) -> InputEvent | Invalid:
-    """Reads the value of a Kafka record."""
-    return _read_json(value or b"", DEFAULT_POOL)
+def read_event(
+    value: bytes | None, registry: wire.SchemaSource | None = None
+) -> InputEvent | Invalid:
+    """Reads the value of a Kafka record, in Avro or JSON. Only a registry's failure raises."""
+    if value and wire.is_avro(value):
+        return _read_avro(value, registry)
+    data = (value or b"").removeprefix(BOM_UTF8)
+    event = _read_json(data, DEFAULT_POOL)
+    if not isinstance(event, Invalid):
+        try:
+            wire.encode(event)  # One that the journal could not hold would stop its pool for ever.
+        except (OverflowError, KeyError):
+            reason = "holds a value that its Avro schema cannot, such as a number past 64 bits"
+            return _invalid(reason, _readable_fields(data), _excerpt(data), DEFAULT_POOL)
+    return event
+
+
+def _read_avro(value: bytes, registry: wire.SchemaSource | None) -> InputEvent | Invalid:
+    layout = None
+    try:
+        layout, start = wire.layout_of(value, registry)
+        if len(value) > MAX_EVENT_BYTES:
+            raise wire.Unreadable(f"{_TOO_LARGE}; this one has {len(value)}")
+        fields = layout.read(value, start)
+    except wire.Unreadable as error:
+        fields, reason = layout.read_leading(value, start) if layout else {}, str(error)
+    else:
+        tag = fields.get("type")
+        kind = event_types().get(tag) if type(tag) is str else None
+        try:
+            if kind is not None:
+                event: InputEvent = msgspec.convert(fields, kind.cls, dec_hook=parse_amounts)
+                return event
+            reason = explain("", _if_text(tag))
+        except msgspec.ValidationError as error:
+            reason = explain(str(error), tag)
+    return _invalid(reason, fields, value[: EXCERPT_LENGTH // 2].hex(), DEFAULT_POOL)
 
 
 def event_from(fields: Mapping[str, object]) -> InputEvent | Invalid:
@@ -227,7 +264,8 @@ def _is_name(value: object) -> bool:
 
 def _valid(value: object, kind: Any) -> Any:
     try:
-        return None if value is None else msgspec.json.decode(to_json(value), type=kind)
+        plain = type(value) in (str, int)
+        return msgspec.json.decode(to_json(value), type=kind) if plain else None
     except UNREADABLE:
         return None
 

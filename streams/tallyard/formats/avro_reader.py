@@ -1,0 +1,271 @@
+"""Reads Avro's binary encoding into the JSON form, by functions compiled from the writer's schema.
+
+Only the writer's schema is needed: fields are then matched by name, and those that it lacks take
+the model's defaults. The work is bounded by the length of the data, whatever lengths it claims.
+"""
+
+import struct
+from collections.abc import Callable
+from math import isfinite
+from typing import Any
+
+from tallyard.formats.schemas import Schema, holds_amounts
+from tallyard.model.resources import Resources, decode_hook
+
+Reader = Callable[[bytes, int], tuple[Any, int]]
+"""Takes data and a position; gives a value and the position after it."""
+
+DAMAGED = (IndexError, ValueError, struct.error)
+"""What a reader raises for bad data. A position past the end means that it was cut, too."""
+
+_MOST_REMEMBERED = 8192
+_LONGEST_REMEMBERED = 256
+_LENGTHS_TRIED = 8
+_ZERO_BYTE_DEFAULTS = {"boolean": False, "long": 0, "string": "", "array": [], "map": {}}
+
+_STRING = """\
+size = data[at]
+if size & 129:
+    {target}, at = read_string(data, at)
+else:
+    start = at + 1
+    at = start + (size >> 1)
+    {target} = data[start:at].decode()"""
+
+
+def read_long(data: bytes, at: int) -> tuple[int, int]:
+    number = data[at]
+    if number > 127:
+        number &= 127
+        for shift in (7, 14, 21, 28, 35, 42, 49, 56, 63):
+            at += 1
+            byte = data[at]
+            if byte < 128:
+                break
+            number |= (byte & 127) << shift
+        number |= byte << shift
+        if number >> 64:
+            raise ValueError("a number has more than 64 bits")
+    return (number >> 1) ^ -(number & 1), at + 1
+
+
+def _read_bytes(data: bytes, at: int) -> tuple[bytes, int]:
+    size, at = read_long(data, at)
+    if not 0 <= size <= len(data) - at:
+        raise ValueError(f"a length of {size} does not fit in the data")
+    return data[at : at + size], at + size
+
+
+def _read_string(data: bytes, at: int) -> tuple[str, int]:
+    size = data[at]
+    if size & 129:
+        found, at = _read_bytes(data, at)
+        return found.decode(), at
+    end = at + 1 + (size >> 1)
+    return data[at + 1 : end].decode(), end
+
+
+def _read_boolean(data: bytes, at: int) -> tuple[bool, int]:
+    if data[at] > 1:
+        raise ValueError("a boolean is neither 0 nor 1")
+    return data[at] == 1, at + 1
+
+
+def _float_reader(layout: struct.Struct) -> Reader:
+    def read_float(data: bytes, at: int) -> tuple[float | str, int]:
+        (number,) = layout.unpack_from(data, at)
+        # As text, NaN and infinity are refused by the model, which then names the field.
+        return number if isfinite(number) else str(number), at + layout.size
+
+    return read_float
+
+
+_PRIMITIVES: dict[str, Reader] = {
+    "null": lambda _, at: (None, at),
+    "boolean": _read_boolean,
+    "int": read_long,
+    "long": read_long,
+    "float": _float_reader(struct.Struct("<f")),
+    "double": _float_reader(struct.Struct("<d")),
+    "bytes": _read_bytes,
+    "string": _read_string,
+}
+
+
+def _array_reader(read_item: Reader) -> Reader:
+    def read_array(data: bytes, at: int) -> tuple[list[Any], int]:
+        items = []
+        while data[at]:
+            count, at = read_long(data, at)
+            if count < 0:
+                count, at = -count, read_long(data, at)[1]
+            if not 0 < count <= len(data) - at:
+                raise ValueError(f"a count of {count} does not fit in the data")
+            least = at + count
+            for _ in range(count):
+                item, at = read_item(data, at)
+                items.append(item)
+            if at < least:
+                raise ValueError("an array's items are empty")
+        return items, at + 1
+
+    return read_array
+
+
+def _map_reader(read_value: Reader) -> Reader:
+    def read_entry(data: bytes, at: int) -> tuple[tuple[str, Any], int]:
+        key, at = _read_string(data, at)
+        value, at = read_value(data, at)
+        return (key, value), at
+
+    read_entries = _array_reader(read_entry)
+
+    def read_map(data: bytes, at: int) -> tuple[dict[str, Any], int]:
+        entries, at = read_entries(data, at)
+        return dict(entries), at
+
+    return read_map
+
+
+def _choice(options: list[Any], data: bytes, at: int) -> tuple[Any, int]:
+    index, at = read_long(data, at)
+    if not 0 <= index < len(options):
+        raise ValueError(f"there is no choice {index} among {len(options)}")
+    return options[index], at
+
+
+def _union_reader(branches: list[Reader]) -> Reader:
+    by_byte = {2 * index: read for index, read in enumerate(branches[:64])}
+
+    def read_union(data: bytes, at: int) -> tuple[Any, int]:
+        if (read := by_byte.get(data[at])) is not None:
+            return read(data, at + 1)
+        rare: Reader
+        rare, at = _choice(branches, data, at)
+        return rare(data, at)
+
+    return read_union
+
+
+class _Amounts(dict[str, Any]):
+    """A map of resources that keeps what it was parsed to, and its size in Avro."""
+
+    __slots__ = ("parsed", "size")
+    parsed: Resources | None
+    size: int
+
+
+def parse_amounts(kind: type, value: object) -> Resources:
+    """msgspec's hook for what a reader gives."""
+    if type(value) is not _Amounts:
+        return decode_hook(kind, value)
+    if value.parsed is None or type(value.parsed) is not kind:
+        value.parsed = decode_hook(kind, value)
+    return value.parsed
+
+
+def _amounts_reader(read_map: Reader) -> Reader:
+    """Claims come in few shapes. No encoding starts another, so bytes seen before are enough."""
+    known: dict[bytes, _Amounts] = {}
+    sizes: dict[int, list[int]] = {}
+
+    def read_amounts(data: bytes, at: int) -> tuple[_Amounts, int]:
+        likely = sizes.setdefault(data[at], [])
+        for size in likely:
+            if (found := known.get(data[at : at + size])) is not None:
+                return found, at + found.size
+        entries, end = read_map(data, at)
+        found = _Amounts(entries)
+        found.parsed, found.size = None, end - at
+        if found.size <= _LONGEST_REMEMBERED:
+            if len(known) >= _MOST_REMEMBERED:
+                known.clear()
+            known[data[at:end]] = found
+            if found.size not in likely:
+                likely[:] = [found.size, *likely[: _LENGTHS_TRIED - 1]]
+        return found, end
+
+    return read_amounts
+
+
+def compile_reader(schema: Schema, *, ours: bool, references: tuple[Schema, ...] = ()) -> Reader:
+    """`ours` says that the schema's defaults are the model's, so that they can be left out.
+
+    Raises ValueError for a schema that is malformed or refers to itself.
+    """
+    compiler = _Compiler(ours)
+    try:
+        return [compiler.reader(part, "") for part in (*references, schema)][-1]
+    except (LookupError, TypeError, AttributeError, RecursionError):
+        raise ValueError("it is not a valid Avro schema, or it refers to itself") from None
+
+
+class _Compiler:
+    def __init__(self, ours: bool) -> None:
+        self.ours = ours
+        self.named: dict[str, Reader] = {}
+
+    def reader(self, schema: Schema, namespace: str) -> Reader:
+        if isinstance(schema, list):
+            return _union_reader([self.reader(branch, namespace) for branch in schema])
+        if isinstance(schema, str):
+            found = _PRIMITIVES.get(schema) or self.named.get(f"{namespace}.{schema}")
+            return found or self.named[schema]
+        if schema["type"] == "array":
+            return _array_reader(self.reader(schema["items"], namespace))
+        if schema["type"] == "map":
+            read_map = _map_reader(self.reader(schema["values"], namespace))
+            return _amounts_reader(read_map) if holds_amounts(schema) else read_map
+        if schema["type"] not in ("record", "enum", "fixed"):
+            return self.reader(schema["type"], namespace)
+        given, _, name = schema["name"].rpartition(".")
+        namespace = given or schema.get("namespace", namespace) or ""
+        read = self.named[f"{namespace}.{name}".lstrip(".")] = self._define(schema, namespace)
+        return read
+
+    def _define(self, schema: Schema, namespace: str) -> Reader:
+        if schema["type"] == "enum":
+            symbols = list(schema["symbols"])
+            return lambda data, at: _choice(symbols, data, at)
+        if schema["type"] == "fixed":
+            size = abs(schema["size"] | 0)
+            return lambda data, at: (data[at : at + size], at + size)
+        scope: dict[str, Any] = {"read_string": _read_string}
+        lines = ["fields = {}"]
+        for field in schema["fields"]:
+            lines += self._field(field, namespace, scope)
+        as_array = schema.get("jsonForm") == "array"
+        lines.append("return [*fields.values()], at" if as_array else "return fields, at")
+        exec("\n".join(["def read_record(data, at):", *_indent(lines)]), scope)
+        read: Reader = scope["read_record"]
+        return read
+
+    def _field(self, field: Schema, namespace: str, scope: dict[str, Any]) -> list[str]:
+        # A schema may come from anywhere: its text goes into the scope, never into the source.
+        number, kind = len(scope), field["type"]
+        scope[f"name_{number}"] = str(field["name"])
+        scope[f"read_{number}"] = self.reader(kind, namespace)
+        target = f"fields[name_{number}]"
+        lines = [f"{target}, at = read_{number}(data, at)"]
+        if kind == "string":
+            lines = _STRING.format(target=target).splitlines()
+        if isinstance(kind, list) and "null" in kind:
+            if kind[0] != "null":
+                return [*lines, f"if {target} is None:", f"    del {target}"]
+        elif isinstance(kind, dict) and len(kind.get("symbols", ())) == 1:
+            scope[f"only_{number}"] = kind["symbols"][0]
+            only = [f"{target} = only_{number}", "at += 1"]
+            return ["if data[at]:", *_indent(lines), "else:", *_indent(only)]
+        elif not (self.ours and _zero_byte_is_default(field)):
+            return lines
+        return ["if data[at]:", *_indent(lines), "else:", "    at += 1"]
+
+
+def _zero_byte_is_default(field: Schema) -> bool:
+    kind = field["type"]["type"] if isinstance(field["type"], dict) else field["type"]
+    known = isinstance(kind, str) and kind in _ZERO_BYTE_DEFAULTS and "default" in field
+    return known and field["default"] == _ZERO_BYTE_DEFAULTS[kind]
+
+
+def _indent(lines: list[str]) -> list[str]:
+    return ["    " + line for line in lines]
