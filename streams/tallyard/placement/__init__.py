@@ -1,0 +1,8 @@
+"""Which node, and which of its devices. Nothing here changes the ledger."""
+
+
+def warm_up() -> None:
+    """Compiles every kernel, or loads it from the cache, so that no round has to."""
+    from tallyard.placement.kernels import compiling, search, sets  # noqa: F401
+
+    compiling.compile_all()

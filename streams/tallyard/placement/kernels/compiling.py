@@ -1,0 +1,103 @@
+"""Compiles kernels on first use, and keeps them on disk for the next process."""
+
+import logging
+import os
+import stat
+import tempfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.core import event
+from numpy.typing import NDArray
+
+Words = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_TYPES = {
+    int: numba.int64,
+    Words: numba.int64[::1],
+    Flags: numba.boolean[::1],
+    NDArray[np.int32]: numba.int32[::1],
+}
+# Numba notices a change only in a kernel's own file, not in the files of those that it calls.
+_EDITION = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_kernels: list[Any] = []
+
+
+def kernel(function: _Function) -> _Function:
+    """An entry point. It allocates nothing, which spares it counting references to arrays."""
+    function.__qualname__ += f"_{_EDITION:08x}"
+    compiled = numba.njit(function, **_OPTIONS)
+    try:
+        compiled.enable_caching()
+    except RuntimeError:  # neither the package's folder nor the user's cache can be written
+        _cache_in_temporary_folder(compiled)
+    _kernels.append(compiled)
+    return cast(_Function, compiled)
+
+
+def helper(function: _Function) -> _Function:
+    """A part of kernels, never called from Python, and copied into each caller."""
+    return _part(function, forceinline=True)
+
+
+def routine(function: _Function) -> _Function:
+    """A part of kernels that is too large to copy."""
+    return _part(function, forceinline=False)
+
+
+def _part(function: _Function, forceinline: bool) -> _Function:
+    """Left to itself, numba would compile it again for each constant that it is called with."""
+    compiled = numba.njit(function, forceinline=forceinline, no_cpython_wrapper=True, **_OPTIONS)
+    template = compiled.get_call_template
+    compiled.get_call_template = lambda _, keywords: template(_signature(function), keywords)
+    return cast(_Function, compiled)
+
+
+def _signature(function: Callable[..., Any]) -> tuple[Any, ...]:
+    hints = function.__annotations__
+    return tuple(_TYPES[hint] for name, hint in hints.items() if name != "return")
+
+
+def compile_all() -> None:
+    for compiled in _kernels:
+        compiled.compile(_signature(compiled.py_func))
+
+
+def _cache_in_temporary_folder(compiled: Any) -> None:
+    """Cached code is run, so only a folder that nobody else can write will do."""
+    configured = numba.config.CACHE_DIR
+    try:
+        folder = Path(tempfile.gettempdir(), f"tallyard-kernels-{os.getuid()}")
+        folder.mkdir(mode=0o700, exist_ok=True)
+        found = folder.lstat()
+        if stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o22:
+            numba.config.CACHE_DIR = str(folder)
+            compiled.enable_caching()
+    except (OSError, RuntimeError):
+        return  # each process compiles for itself
+    finally:
+        numba.config.CACHE_DIR = configured
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    announced = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.announced and started.data["dispatcher"] in _kernels:
+            self.announced = True
+            logging.getLogger("tallyard.placement").warning(
+                "compiling the placement kernels; this takes some seconds, and they are then cached"
+            )
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())

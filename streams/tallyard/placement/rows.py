@@ -1,0 +1,178 @@
+"""Copies nodes into the arrays that kernels read, and logs which slots changed."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from tallyard.ledger.node import Node
+from tallyard.ledger.room import Bank
+from tallyard.model.quantities import MAX_AMOUNT, UNIT
+from tallyard.model.settings import DeviceScore
+from tallyard.placement.devices import best_sizes
+from tallyard.placement.kernels import layout as at
+from tallyard.placement.kernels.compiling import Words
+from tallyard.placement.requests import resource_id
+
+_NO_ROW = 0
+"""Slots with no node point here, at a row with no resources that is not open."""
+
+
+class _Form:
+    """Where each word lies in the rows of nodes that have these resources and devices."""
+
+    __slots__ = ("banks", "blank", "entries", "free", "size")
+
+    def __init__(self, names: tuple[str, ...], banks: tuple[tuple[str, int], ...]) -> None:
+        count = self.size = len(names)
+        self.entries = {name: at.ROW_HEAD + entry for entry, name in enumerate(names)}
+        self.free = tuple((name, place + at.FREE * count) for name, place in self.entries.items())
+        self.blank = [0] * (at.ROW_HEAD + at.FIELDS * count)
+        self.blank[at.RESOURCES] = count
+        self.blank[at.ROW_HEAD : at.ROW_HEAD + count] = map(resource_id, names)
+        for name, devices in banks:
+            self.blank[self.entries[name] + at.CARDS * count] = len(self.blank)
+            self.blank += [0] * devices
+        fields = (at.WHOLE, at.SHARED, at.BEST, at.USABLE, at.CARDS)
+        self.banks = tuple(
+            (name, *(self.entries[name] + field * count for field in fields)) for name, _ in banks
+        )
+
+
+_form = lru_cache(maxsize=1024)(_Form)
+
+
+class Rows:
+    def __init__(self, capacity: int, score: DeviceScore) -> None:
+        """`capacity` is a power of two, and at least a block."""
+        self.capacity = capacity
+        self.score = score
+        self.words: Words = np.zeros(64 * at.BLOCK, np.int64)
+        self.slots: Words = np.zeros(at.SLOTS_HEAD + capacity * at.SLOT_WORDS, np.int64)
+        self.slots[at.SLOTS] = capacity
+        self.device_names: Counter[str] = Counter()
+        self._words, self._slots = self.words.data, self.slots.data
+        self._forms: list[_Form | None] = [None] * capacity
+        self._with_extras: set[int] = set()
+        self._used = at.ROW_HEAD + 1
+        self.abandoned = 0
+        """Words of rows that no node has any more."""
+
+    @property
+    def mostly_abandoned(self) -> bool:
+        return self.abandoned > 4096 + self._used // 2
+
+    def column(self, which: int) -> Words:
+        """A view of one word of every slot."""
+        return self.slots[at.SLOTS_HEAD + which :: at.SLOT_WORDS]
+
+    def by_slot(self, name: str, field: int) -> Words:
+        """That field of one resource, 0 where a node lacks it. It reads every row."""
+        starts = self.column(at.START)
+        counts, found = self.words[starts + at.RESOURCES], np.zeros(self.capacity, np.int64)
+        for entry in range(int(counts.max())):
+            slots = np.flatnonzero(counts > entry)
+            places = starts[slots] + at.ROW_HEAD + entry
+            hits = self.words[places] == resource_id(name)
+            found[slots[hits]] = self.words[(places + field * counts[slots])[hits]]
+        return found
+
+    def lay_out(self, slot: int, node: Node | None) -> None:
+        """Gives the slot a row for its node's spec; `write` then fills it."""
+        start_at = at.SLOTS_HEAD + slot * at.SLOT_WORDS + at.START
+        old, row = self._forms[slot], self._slots[start_at]
+        if old is not None:
+            self.device_names -= Counter(bank[0] for bank in old.banks)
+        form = self._forms[slot] = None if node is None else _form_of(node)
+        if old is not None and (form is None or len(form.blank) != len(old.blank)):
+            self.abandoned += len(old.blank)
+            row = _NO_ROW
+        if node is not None and form is not None:
+            row = row or self._allocate(len(form.blank))
+            words = form.blank.copy()
+            for name, amount in node.spec.resources.items:
+                for field in (at.CAPACITY, at.USABLE):
+                    words[form.entries[name] + field * form.size] = amount
+            self.words[row : row + len(words)] = words
+            for bank in form.banks:
+                self.device_names[bank[0]] += 1
+        self._slots[start_at] = row
+
+    def write(self, changed: Iterable[int], nodes: Sequence[Node | None]) -> None:
+        slots, score, change = self._slots, self.score, self._slots[at.CHANGES]
+        head, stride, ring = at.SLOTS_HEAD, at.SLOT_WORDS, self.capacity - 1
+        for slot in changed:
+            slots[head + (change & ring) * stride + at.LOGGED] = slot
+            slots[head + slot * stride + at.LAST_CHANGE] = change
+            change += 1
+            form = self._forms[slot]
+            if form is None or (node := nodes[slot]) is None:
+                continue
+            room = node.room
+            if node.yielding or node.offered or room.scavengeable or slot in self._with_extras:
+                form = self._write_extras(slot, node, form)
+            words, row, free = self._words, slots[head + slot * stride], room.free
+            words[row + at.OPEN] = not node.drained
+            for name, place in form.free:
+                amount = free.get(name, 0)
+                words[row + place] = amount if amount > 0 else 0
+            for name, whole, shared, best, usable, cards in form.banks:
+                bank = room.banks[name]
+                healthy, busy = bank.healthy, bank.busy
+                words[row + whole] = (healthy & ~busy).bit_count()
+                words[row + usable] = healthy.bit_count() * UNIT
+                words[row + best] = best_sizes(bank, score) if bank.wiring else -1
+                if busy and bank.load.count(UNIT) != busy.bit_count():
+                    words[row + shared] = self._write_shared(row + words[row + cards], bank)
+                else:
+                    words[row + shared] = 0
+        slots[at.CHANGES] = change
+
+    def _write_shared(self, start: int, bank: Bank) -> int:
+        healthy, words = bank.healthy, self._words
+        parts = [UNIT - n for d, n in enumerate(bank.load) if 0 < n < UNIT and healthy >> d & 1]
+        parts.sort()
+        for place, part in enumerate(parts, start):
+            words[place] = part
+        return len(parts)
+
+    def _write_extras(self, slot: int, node: Node, form: _Form) -> _Form:
+        """The fields that are zero on most nodes."""
+        free, scavengeable = node.room.free, node.room.scavengeable
+        if not scavengeable.keys() <= form.entries.keys():
+            self.lay_out(slot, node)
+            form = _form_of(node)
+        words, size = self._words, form.size
+        row = self._slots[at.SLOTS_HEAD + slot * at.SLOT_WORDS + at.START]
+        yielding, offered, supply = node.yielding, node.offered, node.supply.amounts
+        for name, entry in form.entries.items():
+            over = min(free.get(name, 0), 0)
+            for field, amount in (
+                (at.YIELDING, yielding.get(name, 0) + over),
+                (at.OFFERED, offered.get(name, 0)),
+                (at.SCAVENGEABLE, scavengeable.get(name, 0)),
+                (at.SUPPLY, supply.get(name, 0)),
+            ):
+                words[row + entry + field * size] = min(amount, MAX_AMOUNT) if amount > 0 else 0
+        if yielding or offered or scavengeable:
+            self._with_extras.add(slot)
+        else:
+            self._with_extras.discard(slot)
+        return form
+
+    def _allocate(self, size: int) -> int:
+        start = self._used
+        self._used += size
+        if self._used > len(self.words):
+            grown = np.zeros(self._used * 3 // 2, np.int64)
+            grown[:start] = self.words[:start]
+            self.words, self._words = grown, grown.data
+        return start
+
+
+def _form_of(node: Node) -> _Form:
+    room = node.room
+    others = sorted({*node.spec.resources.amounts, *room.scavengeable})
+    names = tuple(dict.fromkeys(["cpu", "memory", *room.banks, *others]))
+    return _form(names, tuple((name, bank.count) for name, bank in room.banks.items()))
