@@ -80,6 +80,7 @@ def mark_leaving(state: State, claim: ClaimState) -> None:
 def add_hold(state: State, claim: ClaimState, hold: Hold) -> None:
     node = state.nodes[hold.node]
     claim.hold = node.holds[claim.name] = hold
+    state.holding[claim.name] = claim
     node.recount()
     _charge(state, claim, node, hold, 1)
     if hold.allocations:
@@ -91,7 +92,7 @@ def remove_hold(state: State, claim: ClaimState) -> None:
         return
     node = state.nodes[hold.node]
     claim.hold = None
-    del node.holds[claim.name]
+    del node.holds[claim.name], state.holding[claim.name]
     node.recount()
     _charge(state, claim, node, hold, -1)
     if hold.allocations:
@@ -107,9 +108,11 @@ def what_if(state: State) -> Iterator[None]:
     device_marks = inventory.touched, inventory.touched_all
     changes.freed, changes.eased, changes.borrowed, changes.touched = {}, {}, {}, {}
     inventory.touched = {}
+    was_supposing, state.supposing = state.supposing, True
     try:
         yield
     finally:
+        state.supposing = was_supposing
         changes.freed, changes.eased, changes.borrowed, changes.touched = marks
         inventory.touched, inventory.touched_all = device_marks
 
@@ -136,9 +139,8 @@ def count_node(state: State, node: Node, sign: int) -> None:
     if not node.drained:
         spare = [(name, max(0, has - node.firm.get(name, 0))) for name, has in node.usable.items()]
         add_amounts(state.outside_firm, spare, sign)
-    state.reserving.pop(node.name, None)
-    if sign > 0 and node.spec.reservations:
-        state.reserving[node.name] = node
+    if node.spec.reservations:
+        add_amounts(state.reserved_roles, ((role, 1) for role in node.spec.reservations), sign)
 
 
 def add_borrower(state: State, claim: ClaimState) -> None:

@@ -5,7 +5,7 @@
        +--------------bind----------------------^
 
 A `release` ends it in any state, and so does `node_down` once it is bound. Events only note which
-commands they make necessary (`Duty`); a command about a claim that has already ended changes nothing.
+commands they make necessary (`Duty`); a command about a claim that has ended changes nothing.
 """
 
 from msgspec.structs import replace

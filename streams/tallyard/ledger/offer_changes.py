@@ -115,6 +115,8 @@ def charge_offer(state: State, offer: Offer, sign: int) -> None:
     node, role, items = state.nodes[offer.node], state.roles[offer.role], offer.resources.items
     if offer.tier != "scavenged":
         add_amounts(node.offered, items, sign)
+        if offer.tier == "firm":
+            add_amounts(state.offered_firm, items, sign)
         for level in role.path:
             add_amounts(level.offered, items, sign)
             if offer.tier == "firm":

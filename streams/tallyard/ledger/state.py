@@ -50,7 +50,8 @@ class State:
         """What undrained nodes have beyond firm use."""
         self.listed_devices: dict[str, int] = {}
         """How many nodes list each resource under `topology`."""
-        self.reserving: dict[str, Node] = {}
+        self.reserved_roles: dict[str, int] = {}
+        """How many nodes have a reservation for each role."""
         self.inventory = Inventory()
         self.firm_apart: Amounts = {}
         """Firm use that `outside_firm` leaves out: holds and structured devices."""
@@ -63,6 +64,7 @@ class State:
         """Claims that could be revoked for another, by priority, each in the order of grant."""
         self.leaving: dict[str, ClaimState] = {}
         """Claims that are revoked and not yet released."""
+        self.holding: dict[str, ClaimState] = {}
         self.set_aside: dict[str, ClaimState] = {}
         """By role, the starving claim that has nodes set aside."""
         self.nodes_set_aside = 0
@@ -73,6 +75,7 @@ class State:
         self.frameworks: dict[str, Framework] = {}
         self.subscribers: dict[str, dict[str, Framework]] = {}
         self.offers: dict[str, Offer] = {}
+        self.offered_firm: Amounts = {}
         self.offer_deadlines: dict[str, int] = {}
 
         self.seen_ids: set[str] = set()
@@ -83,6 +86,8 @@ class State:
         """What policies have learned, such as usage history, as last saved. Opaque here."""
         self.policy_savers: dict[str, Callable[[], bytes]] = {}
         self.changes = Changes()
+        self.supposing = False
+        """Whether changes are being made that will be undone."""
 
     @property
     def uptime(self) -> int:

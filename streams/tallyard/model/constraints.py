@@ -1,7 +1,9 @@
 """Which nodes a claim may use: selectors, node affinity, taints and tolerations."""
 
 import re
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from tallyard.model.values import Name, Text, Value
 
@@ -19,7 +21,7 @@ class Toleration(Value, frozen=True, kw_only=True, rename="camel"):
     operator: Literal["", "Equal", "Exists"] = "Equal"
     value: Text = ""
     effect: Literal["", "NoSchedule", "PreferNoSchedule", "NoExecute"] = ""
-    toleration_seconds: int | None = None
+    toleration_seconds: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
     """Taken so that a pod's tolerations can be pasted in; a taint never evicts here."""
 
     def __post_init__(self) -> None:

@@ -5,6 +5,7 @@ from hashlib import sha256
 import msgspec
 
 from tallyard.model.commands import AnyCommand
+from tallyard.model.defaults import restore_defaults
 from tallyard.model.events import JournalEvent
 from tallyard.model.notes import AnyNote
 from tallyard.model.resources import encode_hook
@@ -38,5 +39,6 @@ class Record(Value, frozen=True, kw_only=True):
 
 def chain_hash(previous: str, record: Record) -> str:
     """SHA-256 of the previous hash (empty at first) and this record's sorted JSON, hash empty."""
+    restore_defaults((record,))
     unsealed = msgspec.structs.replace(record, hash="")
     return sha256(previous.encode() + _canonical.encode(unsealed)).hexdigest()

@@ -1,0 +1,1 @@
+"""Who goes next: shares, quota, offers, revocation, gangs and the life cycle."""

@@ -1,0 +1,83 @@
+"""Runs the pool's plug-ins: each may filter nodes, and take part in reserve and unreserve."""
+
+from weakref import WeakKeyDictionary
+
+from tallyard.allocation.request import Spot
+from tallyard.ledger.claim import ClaimState
+from tallyard.ledger.ledger import Ledger
+from tallyard.ledger.node import Node
+from tallyard.model.values import excerpt
+from tallyard.plugins import PLUGIN_GROUP, Attempt, NodeFacts, Plugin, load_extension
+
+
+class Plugins:
+    """A plug-in that raises counts as saying no; it cannot stop the pool."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._attempts: WeakKeyDictionary[ClaimState, Attempt] = WeakKeyDictionary()
+        self._loaded: list[tuple[str, Plugin]] = []
+        self.active = False
+        self.missing: str | None = None
+        self.configure()
+
+    def configure(self) -> None:
+        names = self._ledger.settings.plugins
+        self.active, self.missing = bool(names), missing_plugin(names)
+        kinds = [(name, load_extension(PLUGIN_GROUP, name)) for name in names]
+        self._loaded = [(name, kind()) for name, kind in kinds if kind is not None]
+
+    def filter(self, claim: ClaimState, node: Node, empty: bool = False) -> bool:
+        return self.refusal(claim, node, empty) is None
+
+    def refusal(self, claim: ClaimState, node: Node, empty: bool = False) -> str | None:
+        """The first plug-in that filters the node out, or would were the node `empty`."""
+        attempt = self._attempt(claim, claim.attempt + 1)
+        facts = NodeFacts(spec=node.spec, claims=()) if empty else _facts(node)
+        for name, plugin in self._loaded:
+            try:
+                if not plugin.filter(attempt, facts):
+                    return name
+            except Exception:
+                return name
+        return None
+
+    def reserve(self, claim: ClaimState, spot: Spot) -> bool:
+        """All or none: after a refusal, every plug-in has been told to unreserve."""
+        attempt = self._attempt(claim, claim.attempt + 1)
+        attempt.node, attempt.devices = spot.node.name, dict(spot.devices or {})
+        try:
+            facts = _facts(spot.node)
+            reserved = all(plugin.reserve(attempt, facts) for _, plugin in self._loaded)
+        except Exception:
+            reserved = False
+        if not reserved:
+            self.unreserve(claim, attempt.number, spot.node.name)
+        return reserved
+
+    def unreserve(self, claim: ClaimState, number: int, node: str) -> None:
+        attempt = self._attempt(claim, number)
+        attempt.node = node
+        for _, plugin in reversed(self._loaded):
+            try:
+                plugin.unreserve(attempt)
+            except Exception:  # the others must still be told
+                continue
+
+    def _attempt(self, claim: ClaimState, number: int) -> Attempt:
+        attempt = self._attempts.get(claim)
+        if attempt is None or attempt.number != number:
+            attempt = self._attempts[claim] = Attempt(claim=claim.spec, number=number)
+        return attempt
+
+
+def missing_plugin(names: tuple[str, ...]) -> str | None:
+    for name in names:
+        if load_extension(PLUGIN_GROUP, name) is None:
+            return f"plug-in {excerpt(name)} is not installed (entry points `{PLUGIN_GROUP}`)"
+    return None
+
+
+def _facts(node: Node) -> NodeFacts:
+    claims = tuple(claim.spec for _, claim in sorted(node.claims.items()))
+    return NodeFacts(spec=node.spec, claims=claims)

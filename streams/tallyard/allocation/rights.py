@@ -1,0 +1,103 @@
+"""When a waiting claim, or gang, has the right to revoke another."""
+
+from collections.abc import Iterable
+
+from tallyard.allocation.shares import Party, Shares, rivals
+from tallyard.ledger.accounts import charged
+from tallyard.ledger.claim import ClaimState
+from tallyard.ledger.ledger import Ledger
+from tallyard.ledger.roles import Role
+from tallyard.model.resources import Amounts, Resources, add_amounts
+
+
+class Rights:
+    """Of one claimant, in the ledger as it stands."""
+
+    def __init__(
+        self, ledger: Ledger, shares: Shares, role: Role, priority: int, charge: Resources
+    ) -> None:
+        self._ledger = ledger
+        self._shares = shares
+        self._role = role
+        self._priority = priority
+        self._charge = charge
+        self._standing: dict[Role, tuple[Party, int] | None] = {}
+        self.was_outshared = False
+        """Whether a victim was spared for its role's share, which could rise."""
+
+    def reason(self, victim: ClaimState, entitled: bool) -> str | None:
+        """For revoking this victim's gang and no other."""
+        if entitled:
+            return "guarantee"
+        role = self._ledger.roles[victim.spec.role]
+        if role is self._role:
+            members = self._ledger.gang_of(victim)
+            return "priority" if all(m.spec.priority < self._priority for m in members) else None
+        if self._against(role) is not None and self.is_fair(self._ledger.gang_of(victim)):
+            return "fairness"
+        self.was_outshared = True
+        return None
+
+    def is_fair(self, victims: Iterable[ClaimState]) -> bool:
+        """Whether each other role, without its victims, still has the higher share and its
+        guarantee."""
+        lost = self._losses(victims)
+        parties: dict[Party, tuple[int, Amounts]] = {}
+        for role, amounts in lost.items():
+            if role is not self._role:
+                standing = self._against(role)
+                if standing is None:
+                    return False
+                add_amounts(parties.setdefault(standing[0], (standing[1], {}))[1], amounts.items())
+        fair = all(
+            mine <= self._shares.share_if(party, amounts, -1)
+            for party, (mine, amounts) in parties.items()
+        ) and self._guarantees_are_kept(lost)
+        self.was_outshared |= not fair
+        return fair
+
+    def stays_within_limit(self, victims: Iterable[ClaimState]) -> bool:
+        limited = [level for level in self._role.path if level.limit]
+        lost = _by_subtree(self._losses(victims)) if limited else {}
+        for level in limited:
+            for name in level.limit.keys() & self._charge.amounts.keys():
+                gone = level.leaving.get(name, 0) + lost.get(level, {}).get(name, 0)
+                if level.used.get(name, 0) - gone + self._charge.amounts[name] > level.limit[name]:
+                    return False
+        return True
+
+    def _against(self, role: Role) -> tuple[Party, int] | None:
+        """The party that the role competes as, and the claimant's share with its claim."""
+        if role not in self._standing:
+            mine, theirs = rivals(self._role, role)
+            share = self._shares.rank(*theirs)[0]
+            with_claim = self._shares.share_if(mine, self._charge.amounts)
+            # With equal shares that neither claim moves, the two would revoke each other for ever.
+            behind = with_claim <= share and self._shares.rank(*mine)[0] < share
+            self._standing[role] = (theirs, with_claim) if behind else None
+        return self._standing[role]
+
+    def _guarantees_are_kept(self, lost: dict[Role, Amounts]) -> bool:
+        for level, amounts in _by_subtree(lost).items():
+            if level not in self._role.path:
+                for name in level.guarantee.keys() & amounts.keys():
+                    left = level.used.get(name, 0) - level.leaving.get(name, 0) - amounts[name]
+                    if left < level.guarantee[name]:
+                        return False
+        return True
+
+    def _losses(self, victims: Iterable[ClaimState]) -> dict[Role, Amounts]:
+        lost: dict[Role, Amounts] = {}
+        for victim in victims:
+            if victim.grant is not None and not victim.revoked:
+                amounts = lost.setdefault(self._ledger.roles[victim.spec.role], {})
+                add_amounts(amounts, charged(self._ledger, victim.grant).items)
+        return lost
+
+
+def _by_subtree(lost: dict[Role, Amounts]) -> dict[Role, Amounts]:
+    totals: dict[Role, Amounts] = {}
+    for role, amounts in lost.items():
+        for level in role.path:
+            add_amounts(totals.setdefault(level, {}), amounts.items())
+    return totals
