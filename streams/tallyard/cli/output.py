@@ -6,11 +6,13 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from time import monotonic
 
+from msgspec.structs import asdict
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from tallyard.formats.json_form import to_json
+from tallyard.model.commands import AnyCommand
 from tallyard.model.ports import port_ranges
 from tallyard.model.quantities import UNIT, as_number
 from tallyard.model.resources import Resources
@@ -19,6 +21,21 @@ _BYTE_RESOURCES = ("memory", "disk", "ephemeral-storage", "hugepages-")
 _TIME_UNITS = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000))
 _YEAR_2000_MS, _YEAR_9999_MS = 946_684_800_000, 253_370_764_800_000
 _QUIET_S, _TERMINAL_EVERY_S, _LOG_EVERY_S = 2.0, 0.2, 10.0
+_COMMAND_FIELDS = {
+    "claim": "{}",
+    "offer": "{}",
+    "framework": "of {}",
+    "node": "on {}",
+    "resources": "({})",
+    "devices": "devices {}",
+    "tier": "{}",
+    "reason": "- {}",
+    "detail": "- {}",
+    "gainer": "for {}",
+    "topic": "at {}",
+    "partition": "partition {}",
+    "offset": "offset {}",
+}
 
 
 class _Console(Console):
@@ -65,7 +82,9 @@ def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) 
 
 
 @contextmanager
-def progress(unit: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+def progress(
+    unit: str, total: int | None = None, quiet: bool = False
+) -> Iterator[Callable[[int], None]]:
     """Yields a function that counts work done. A long run reports the count on standard error."""
     on_terminal = sys.stderr.isatty()
     start = monotonic()
@@ -74,7 +93,7 @@ def progress(unit: str, total: int | None = None) -> Iterator[Callable[[int], No
     def advance(count: int = 1) -> None:
         nonlocal done, due, shown
         done += count
-        if (now := monotonic()) >= due:
+        if not quiet and (now := monotonic()) >= due:
             due, shown = now + (_TERMINAL_EVERY_S if on_terminal else _LOG_EVERY_S), True
             of = f" of {total:,}" if total else ""
             line = f"{done:,}{of} {unit}, {done / (now - start):,.0f} a second"
@@ -123,3 +142,16 @@ def human_time(ms: int) -> str:
     if not _YEAR_2000_MS <= ms < _YEAR_9999_MS:
         return f"+{human_duration(ms)}"
     return datetime.fromtimestamp(ms // 1000, UTC).strftime("%Y-%m-%d %H:%M:%SZ")
+
+
+def human_command(command: AnyCommand) -> str:
+    """One line, safe to print."""
+    fields = asdict(command)
+    if "resources" in fields:
+        fields["resources"] = human_resources(fields["resources"])
+    if devices := fields.get("devices"):
+        fields["devices"] = " ".join(",".join(map(str, numbers)) for numbers in devices.values())
+    given = [name for name in _COMMAND_FIELDS if fields.get(name) not in (None, "")]
+    words = " ".join(_COMMAND_FIELDS[name].format(fields[name]) for name in given)
+    kind = command.__struct_config__.tag
+    return plain(f"{human_time(command.time)} {command.pool} #{command.seq} {kind} {words}")
