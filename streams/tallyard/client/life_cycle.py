@@ -119,7 +119,7 @@ class LifeCycle:
         )
 
 
-def _starts_anew(known: Attempt, command: AnyCommand) -> bool:
+def _starts_anew(known: Attempt, command: Grant | Unreserve | Revoke) -> bool:
     """A grant that follows a `bind` is of a new claim, which has taken an ended one's id."""
     bound = known.grant if isinstance(known.grant, Bind) else None
     return bound is not None and isinstance(command, Grant) and command.seq > bound.seq

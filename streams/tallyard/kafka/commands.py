@@ -1,17 +1,15 @@
 """Reads the commands topic as it is, with nothing left out."""
 
 from collections.abc import AsyncGenerator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tallyard.errors import TallyardError
+from tallyard.formats.confluent import Registry
 from tallyard.formats.wire import decode_command
 from tallyard.kafka.connection import Connection
 from tallyard.kafka.inputs import registry_of
 from tallyard.kafka.reader import Message, open_topic
 from tallyard.model.commands import AnyCommand
-
-if TYPE_CHECKING:
-    from tallyard.formats.confluent import Registry
 
 
 class Published(NamedTuple):
@@ -20,7 +18,7 @@ class Published(NamedTuple):
     command: AnyCommand
 
 
-def read_command(message: Message, registry: "Registry | None") -> AnyCommand:
+def read_command(message: Message, registry: Registry | None) -> AnyCommand:
     try:
         return decode_command(message.value or b"", registry)
     except TallyardError as error:

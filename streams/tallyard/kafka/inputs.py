@@ -1,17 +1,15 @@
 """How a message of an input topic becomes an event. Workers and the audit share this."""
 
 from collections.abc import AsyncGenerator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from tallyard.formats.confluent import Registry
 from tallyard.formats.events import read_event
 from tallyard.kafka.connection import Connection
 from tallyard.kafka.reader import Message, open_topic
 from tallyard.kafka.topics import partition_of
 from tallyard.model.events import INPUT_TOPICS, InputEvent, Invalid, topic_of
 from tallyard.model.record import Source
-
-if TYPE_CHECKING:
-    from tallyard.formats.confluent import Registry
 
 ORIGIN = "tallyard-origin"
 """Header, `PARTITION:OFFSET`: a worker passed this message on from there, on the same topic."""
@@ -30,15 +28,11 @@ class Input(NamedTuple):
     """Its pool lives on another partition, so a copy is journalled instead of it."""
 
 
-def registry_of(kafka: Connection) -> "Registry | None":
-    if not kafka.schema_registry:
-        return None
-    from tallyard.formats.confluent import Registry
-
-    return Registry(kafka.schema_registry)
+def registry_of(kafka: Connection) -> Registry | None:
+    return Registry(kafka.schema_registry) if kafka.schema_registry else None
 
 
-def read_input(kind: str, value: bytes | None, registry: "Registry | None") -> InputEvent | Invalid:
+def read_input(kind: str, value: bytes | None, registry: Registry | None) -> InputEvent | Invalid:
     """An event counts only on its own topic, or else rights to the topics would mean nothing."""
     event = read_event(value, registry)
     if isinstance(event, Invalid) or topic_of(event) == kind:

@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tallyard.errors import TallyardError
 from tallyard.formats.journal_topic import Checkpoint, Chunk, Damaged, Snapshot, join, unpack
@@ -12,10 +12,10 @@ from tallyard.formats.wire import decode_record
 from tallyard.kafka.connection import Connection
 from tallyard.kafka.reader import Message, TopicReader, open_topic
 from tallyard.kafka.topics import partition_of
-from tallyard.model.record import Record
-
-if TYPE_CHECKING:
-    from tallyard.ledger.ledger import Ledger
+from tallyard.ledger.ledger import Ledger
+from tallyard.ledger.snapshot import load
+from tallyard.model.record import Record, chain_hash
+from tallyard.model.values import excerpt
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class Restored(NamedTuple):
 
     journal_offset: int
     offsets: dict[str, int]
-    ledgers: dict[str, "Ledger"]
+    ledgers: dict[str, Ledger]
 
 
 async def read_entries(
@@ -116,8 +116,6 @@ async def read_snapshots(snapshots: TopicReader, partition: int) -> AsyncGenerat
 
 async def restore(snapshots: TopicReader, partition: int, pool: str | None = None) -> Restored:
     """With `pool`, opens only that ledger."""
-    from tallyard.ledger.snapshot import load
-
     async with aclosing(read_snapshots(snapshots, partition)) as found:
         async for at, offsets, dumps in found:
             try:
@@ -129,7 +127,20 @@ async def restore(snapshots: TopicReader, partition: int, pool: str | None = Non
     return Restored(0, {}, {})
 
 
-async def current_ledgers(kafka: Connection, pool: str | None = None) -> dict[str, "Ledger"]:
+def apply_round(ledgers: dict[str, Ledger], record: Record) -> None:
+    """Refuses a round that does not follow from the one before."""
+    if record.pool not in ledgers:
+        ledgers[record.pool] = Ledger(record.pool)
+    ledger = ledgers[record.pool]
+    if record.seq != ledger.round_seq + 1 or record.hash != chain_hash(ledger.hash, record):
+        raise Damaged(
+            f"in the journal, round {record.seq} of pool {excerpt(record.pool)} does not follow "
+            f"from round {ledger.round_seq}; `tallyard audit` says more"
+        )
+    ledger.replay(record)
+
+
+async def current_ledgers(kafka: Connection, pool: str | None = None) -> dict[str, Ledger]:
     """Every pool's committed ledger, or that of `pool` if it has had a round."""
     ledgers: dict[str, Ledger] = {}
     async for _ in track_ledgers(kafka, ledgers, pool):
@@ -139,7 +150,7 @@ async def current_ledgers(kafka: Connection, pool: str | None = None) -> dict[st
 
 async def track_ledgers(
     kafka: Connection,
-    ledgers: dict[str, "Ledger"],
+    ledgers: dict[str, Ledger],
     pool: str | None = None,
     *,
     follow: bool = False,
@@ -148,8 +159,6 @@ async def track_ledgers(
 
     Yields None once, when the ledgers have caught up; without `follow` it ends there.
     """
-    from tallyard.ledger.ledger import Ledger
-
     starts = {}
     async with open_topic(kafka, "snapshots") as snapshots:
         count = snapshots.partitions
@@ -163,9 +172,7 @@ async def track_ledgers(
             async for number, offset, item in read_entries(journal, dict(starts), ends):
                 starts[number] = offset + 1
                 if isinstance(item, Record) and pool in (None, item.pool):
-                    if item.pool not in ledgers:
-                        ledgers[item.pool] = Ledger(item.pool)
-                    ledgers[item.pool].replay(item)
+                    apply_round(ledgers, item)
                     yield item
         if not following:
             yield None

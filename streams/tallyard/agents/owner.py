@@ -1,0 +1,98 @@
+"""Owns one partition: takes it over, serves it, and after any doubt takes it over again."""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass
+
+from tallyard.agents.inbox import Inbox
+from tallyard.agents.metrics import Metrics
+from tallyard.agents.pools import EngineFault, Pools, Quarantine
+from tallyard.agents.recovery import recover
+from tallyard.agents.snapshots import Snapshots
+from tallyard.agents.tenure import Tenure
+from tallyard.agents.transactions import Outbox, Transactions
+from tallyard.formats.confluent import RegistryUnavailable
+from tallyard.formats.journal_topic import Checkpoint
+from tallyard.kafka.connection import Connection, KafkaUnavailable
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 1.0
+"""Longer than a heartbeat: a fenced worker learns that it was evicted before it tries again."""
+_LAST_COMMIT_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What all the owners in one worker share."""
+
+    kafka: Connection
+    partitions: int
+    snapshot_every: int
+    skip_lost_input: bool
+    metrics: Metrics
+    assigned: asyncio.Event
+    """Clear while the group rebalances."""
+
+
+class Owner:
+    def __init__(self, terms: Terms, partition: int) -> None:
+        self.tenure: Tenure | None = None
+        """None until recovery has ended."""
+        self._terms, self._partition = terms, partition
+        self._quarantine = Quarantine()
+        self._stopping = False
+        self.task = asyncio.create_task(self._run())
+        """Fails only with an error that trying again cannot mend."""
+
+    async def stop(self) -> None:
+        self._stopping = True
+        if self.tenure:
+            self.tenure.stop()
+            await asyncio.wait([self.task], timeout=_LAST_COMMIT_SECONDS)
+        self.task.cancel()
+        await asyncio.wait([self.task])
+
+    async def _run(self) -> None:
+        while not self._stopping:
+            await self._terms.assigned.wait()
+            try:
+                async with Transactions(self._terms.kafka, self._partition) as transactions:
+                    try:
+                        self.tenure = await self._take_over(transactions)
+                        await self.tenure.run()
+                    finally:
+                        self.tenure = None
+            except (KafkaUnavailable, RegistryUnavailable, EngineFault) as error:
+                if self._stopping:
+                    return
+                log.warning(
+                    "partition %d: %s; recovering from the journal",
+                    self._partition,
+                    error,
+                    exc_info=isinstance(error, EngineFault),
+                )
+                self._terms.metrics.doubts.inc()
+                await asyncio.sleep(RETRY_SECONDS)
+
+    async def _take_over(self, transactions: Transactions) -> Tenure:
+        """The producer has fenced the last owner, so the journal is whole up to a new message."""
+        terms, partition, began = self._terms, self._partition, time.monotonic()
+        kafka, count = terms.kafka, terms.partitions
+        written = await transactions.commit(Outbox(), Checkpoint(count, {}))
+        end = written["journal", partition].stop
+        found = await recover(kafka, partition, count, end, terms.skip_lost_input)
+        pools = Pools(kafka, partition, count, found.ledgers.values(), self._quarantine)
+        snapshots = Snapshots(kafka, partition, terms.snapshot_every, found.replayed)
+        seconds = time.monotonic() - began
+        terms.metrics.recovery_seconds.observe(seconds)
+        log.info(
+            "partition %d: recovered %d pools in %.2f s, replaying %d messages",
+            partition,
+            len(found.ledgers),
+            seconds,
+            found.replayed,
+        )
+        inbox = Inbox(found.offsets, found.ends)
+        return Tenure(partition, count, inbox, pools, transactions, snapshots, terms.metrics)
