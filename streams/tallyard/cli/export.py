@@ -1,0 +1,56 @@
+"""`tallyard export`: the journal as a file."""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+import typer
+
+from tallyard.audit.head import head_of
+from tallyard.cli.journal_options import Pool, with_journal
+from tallyard.cli.output import errors, plain, progress
+from tallyard.errors import TallyardError
+from tallyard.formats.journal_file import write_journal
+from tallyard.history.journal import Journal, name_some
+from tallyard.model.record import Record
+from tallyard.model.values import excerpt
+
+app = typer.Typer(add_completion=False)
+
+
+@app.command()
+@with_journal
+def export(
+    journal: Journal,
+    file: Annotated[str, typer.Argument(help="Where to write; - is standard output.")] = "-",
+    form: Annotated[
+        Literal["avro", "jsonl"] | None,
+        typer.Option("--format", help="By default avro for a name in .avro, or else jsonl."),
+    ] = None,
+    pool: Pool = None,
+) -> None:
+    """Write the journal to an Avro container or to JSON lines."""
+    hashes: dict[str, str] = {}
+    trimmed: list[str] = []
+
+    def noted() -> Iterator[Record]:
+        with progress("rounds") as advance:
+            for record in journal.records(pool):
+                if record.pool not in hashes and record.seq > 1:
+                    trimmed.append(record.pool)
+                hashes[record.pool] = record.hash
+                advance(1)
+                yield record
+        if pool is not None and not hashes:
+            raise TallyardError(f"the journal has no round of pool {excerpt(pool)}")
+
+    count = write_journal(file, noted(), form)
+    if file != "-":
+        errors.print(f"Wrote {count:,} rounds to {plain(file)}.", soft_wrap=True)
+        if hashes:
+            errors.print(f"Head: {head_of(hashes)}", soft_wrap=True)
+    if trimmed:
+        errors.print(
+            f"The first rounds of {plain(name_some(trimmed))} were trimmed: this file can be "
+            "audited only after their archive. --archive FILE joins the two.",
+            soft_wrap=True,
+        )

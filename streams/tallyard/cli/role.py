@@ -1,0 +1,100 @@
+"""`tallyard role`: set a role, or list the tree."""
+
+import json
+import re
+from typing import Annotated, Any
+
+import typer
+
+from tallyard.cli.journal_options import AsJson, At, Pool, with_journal
+from tallyard.cli.options import with_connection
+from tallyard.cli.output import human_resources, print_json
+from tallyard.cli.show.parts import line
+from tallyard.cli.show.roles import show_roles
+from tallyard.errors import TallyardError
+from tallyard.formats.events import event_from
+from tallyard.history.journal import Journal, choose
+from tallyard.history.roles import roles_view
+from tallyard.kafka.connection import Connection
+from tallyard.model.events import SetRole
+from tallyard.model.resources import Measures
+from tallyard.model.values import excerpt
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, help="Set or list roles.")
+
+_SPELLING = "As cpu=64,memory=256Gi, JSON or a Mesos string; may be repeated."
+
+
+@app.command("set")
+@with_connection
+def set_role(
+    kafka: Connection,
+    role: Annotated[str, typer.Argument(help="eng/ml is a child of eng.")],
+    weight: Annotated[float, typer.Option(help="Its part of what is contested.")] = 1,
+    guarantee: Annotated[list[str] | None, typer.Option(help=_SPELLING)] = None,
+    limit: Annotated[list[str] | None, typer.Option(help=_SPELLING)] = None,
+    pool: Annotated[str, typer.Option(help="Roles belong to one pool.")] = "default",
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the event, and send nothing.")
+    ] = False,
+) -> None:
+    """Set a role, whole: what is not given goes back to its default."""
+    event = event_from(
+        {
+            "type": "role",
+            "pool": pool,
+            "role": role,
+            "weight": int(weight) if float(weight).is_integer() else weight,
+            "guarantee": _quota("--guarantee", guarantee or []),
+            "limit": _quota("--limit", limit or []),
+        }
+    )
+    if not isinstance(event, SetRole):
+        raise TallyardError(getattr(event, "reason", "not a role"))
+    if dry_run:
+        print_json(event)
+        return
+    from tallyard.client import BlockingClient
+
+    with BlockingClient(kafka) as client:
+        client.send(event)
+    quotas = (human_resources(part) if part else "none" for part in (event.guarantee, event.limit))
+    line(
+        f"Sent role {role} to pool {pool}: weight {event.weight}; "
+        + "guarantee: {}; limit: {}.".format(*quotas)
+    )
+
+
+def _quota(option: str, texts: list[str]) -> dict[str, Any]:
+    amounts: dict[str, Any] = {}
+    for text in texts:
+        try:
+            amounts |= Measures.parse(_read(text.strip())).to_json()
+        except (ValueError, RecursionError) as error:
+            raise TallyardError(f"{option} {excerpt(text)}: {error}") from None
+    return amounts
+
+
+def _read(text: str) -> object:
+    if text.startswith("{"):
+        return json.loads(text, parse_float=str)
+    if "=" not in text:
+        if ":" not in text or "(" in text:
+            raise ValueError("write NAME=AMOUNT, as in cpu=64,memory=256Gi")
+        return text
+    pairs = (part.partition("=") for part in re.split("[,;]", text) if part.strip())
+    return {name.strip(): amount for name, _, amount in pairs}
+
+
+@app.command("list")
+@with_journal
+def list_roles(journal: Journal, pool: Pool = None, at: At = None, as_json: AsJson = False) -> None:
+    """Show the role tree: guarantee, limit, use, lent, borrowed and waiting."""
+    moment = journal.moment(at, pool)
+    ledgers = journal.ledgers(pool, moment)
+    if pool is not None or len(ledgers) < 2 or moment.round is not None:
+        choose(ledgers, pool, moment)
+    for number, (_, ledger) in enumerate(sorted(ledgers.items())):
+        if number and not as_json:
+            line("")
+        (print_json if as_json else show_roles)(roles_view(ledger))

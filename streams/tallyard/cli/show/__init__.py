@@ -1,0 +1,1 @@
+"""The views of `tallyard.history`, drawn for a terminal."""

@@ -1,0 +1,159 @@
+"""Pieces that several views share."""
+
+from collections.abc import Iterable, Sequence
+
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from tallyard.cli.output import console, human_amount, human_duration, human_time, plain
+from tallyard.history import views
+from tallyard.model.quantities import UNIT
+from tallyard.model.resources import Resources
+from tallyard.model.values import Devices
+
+MARK_STYLES = {
+    ".": "dim",
+    "#": "green",
+    "L": "cyan",
+    "%": "yellow",
+    "p": "blue",
+    "r": "magenta",
+    "h": "magenta",
+    "x": "bold red",
+}
+
+
+def heading(title: str, view: views.AsOf, name_pool: bool = True) -> None:
+    pool = f"pool {plain(view.pool)}, " * name_pool
+    when = f"  {pool}round {view.round}, {human_time(view.time)}"
+    console.print(Text.assemble((plain(title), "bold"), (when, "dim")), soft_wrap=True)
+
+
+def facts(rows: Iterable[tuple[str, object]]) -> None:
+    """Names and values. Those with no value are left out."""
+    shown = [(name, value) for name, value in rows if value not in ("", None)]
+    width = max((len(name) for name, _ in shown), default=0)
+    for name, value in shown:
+        line = Text.assemble((f"  {name:<{width}}  ", "dim"), plain(value))
+        console.print(line, soft_wrap=True)
+
+
+def section(title: str, note: str = "") -> None:
+    console.print()
+    console.print(Text.assemble((plain(title), "bold"), (f"  {note}" if note else "", "dim")))
+
+
+def line(text: str, style: str = "") -> None:
+    console.print(Text(plain(text), style), soft_wrap=True)
+
+
+def grid(
+    columns: Sequence[str], rows: Iterable[Sequence[object]], right: Iterable[str] = ()
+) -> None:
+    """An indented table. A column that is empty in every row is left out."""
+    cells, numeric = list(rows), set(right)
+    kept = [n for n in range(len(columns)) if any(row[n] != "" for row in cells)]
+    shown = Table(box=None, pad_edge=False, header_style="dim", show_header=any(columns))
+    for name in map(columns.__getitem__, kept):
+        shown.add_column(
+            Text(name), justify="right" if name in numeric else "left", overflow="fold"
+        )
+    for row in cells:
+        shown.add_row(*(_cell(row[n]) for n in kept))
+    for segments in console.render_lines(Padding.indent(shown, 2), pad=False):
+        text = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        text.rstrip()
+        console.print(text, soft_wrap=True)
+
+
+def _cell(value: object) -> Text:
+    if isinstance(value, Text):
+        return value
+    return Text(f"{value:,}" if type(value) is int else plain(value))
+
+
+def amount(resource: str, number: views.Number | None) -> str:
+    return "" if number is None else human_amount(resource, round(number * UNIT))
+
+
+def resource_table(rows: Sequence[views.ResourceUse]) -> None:
+    optional = {name: any(getattr(row, name) for row in rows) for name in ("lent", "offered")}
+    columns = ["physical", "bound", "lent", "offered", "free", "used"]
+    columns += ["scavenged supply", "scavenged bound"]
+    columns = [name for name in columns if optional.get(name, True)]
+
+    def cell(row: views.ResourceUse, column: str) -> str:
+        number = getattr(row, column.replace(" ", "_"))
+        if number is None or (not number and column.startswith("scavenged")):
+            return "-"
+        part = (
+            f" ({number / row.physical:.0%})"
+            if column in ("bound", "used") and row.physical
+            else ""
+        )
+        return amount(row.resource, number) + part
+
+    cells = ([row.resource, *(cell(row, column) for column in columns)] for row in rows)
+    grid(["resource", *columns], cells, right=columns)
+
+
+def claim_table(rows: Sequence[views.ClaimRow], now: int) -> None:
+    columns = ["claim", "state", "for", "role", "tier", "priority", "resources", "devices"]
+    ranked = any(row.priority for row in rows)
+    grid(
+        [*columns, "scavenged", "throttled to"],
+        (
+            [
+                row.claim,
+                row.state,
+                human_duration(now - row.since),
+                row.role,
+                row.tier or "",
+                row.priority if ranked else "",
+                brief(row.resources) or "nothing",
+                device_numbers(row.devices),
+                brief(row.scavenged),
+                brief(row.throttled_to),
+            ]
+            for row in rows
+        ),
+        right=("for", "priority"),
+    )
+
+
+def brief(resources: Resources, between: str = ", ") -> str:
+    """Without vendors' prefixes, where that leaves no doubt."""
+    names = short_names(resources.amounts)
+    parts = [f"{plain(names[name])} {human_amount(name, n)}" for name, n in resources.items]
+    if ports := resources.to_json().get("ports"):
+        parts.append(f"ports {ranges(ports)}")
+    return between.join(parts)
+
+
+def short_names(names: Iterable[str]) -> dict[str, str]:
+    short = {name: name.rpartition("/")[2] or name for name in names}
+    return short if len(set(short.values())) == len(short) else {name: name for name in short}
+
+
+def ranges(pairs: Iterable[Sequence[int]]) -> str:
+    return ",".join(f"{low}-{high}" if low < high else str(low) for low, high in pairs)
+
+
+def runs(numbers: Iterable[int]) -> str:
+    pairs: list[list[int]] = []
+    for number in sorted(numbers):
+        if pairs and pairs[-1][1] == number - 1:
+            pairs[-1][1] = number
+        else:
+            pairs.append([number, number])
+    return ranges(pairs)
+
+
+def device_numbers(devices: Devices | None) -> str:
+    names = short_names(devices or ())
+    return ", ".join(f"{names[name]} {runs(numbers)}" for name, numbers in (devices or {}).items())
+
+
+def pairs_text(pairs: dict[str, str]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in sorted(pairs.items()))

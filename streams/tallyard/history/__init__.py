@@ -1,0 +1,1 @@
+"""Questions about a pool, now or in the past, answered from its journal."""

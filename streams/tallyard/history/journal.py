@@ -1,0 +1,165 @@
+"""The one way for a read command to get records or ledgers, from files or from the topics."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from difflib import get_close_matches
+from itertools import chain, islice
+from typing import Literal
+
+from tallyard.errors import TallyardError
+from tallyard.formats.journal_file import read_journal
+from tallyard.formats.text import Path
+from tallyard.history.moment import NOW, Moment, parse_moment
+from tallyard.kafka.connection import Connection
+from tallyard.ledger.ledger import Ledger
+from tallyard.model.record import Record
+from tallyard.model.values import excerpt
+
+Ledgers = dict[str, Ledger]
+
+_MOST_COMPARED = 20_000
+
+
+@dataclass(frozen=True)
+class Journal:
+    """The files in order, then the topics if there is a connection. They may overlap."""
+
+    kafka: Connection | None = None
+    files: tuple[Path, ...] = ()
+
+    def records(self, pool: str | None = None) -> Iterator[Record]:
+        """Every round that is kept, once. Each pool's are in order, but may not begin at 1."""
+        parts: list[Iterable[Record]] = [read_journal(path) for path in self.files]
+        if self.kafka is not None:
+            from tallyard.history.topics import records_from
+
+            parts.append(records_from(self.kafka, pool))
+        return _joined(parts, pool)
+
+    def past(self, pool: str | None = None) -> tuple[Ledgers, Iterator[Record]]:
+        """The earliest ledgers to be had (none, unless trimmed), and all rounds after them."""
+        if self.files or self.kafka is None:
+            return {}, self.records(pool)
+        from tallyard.history.topics import earliest
+
+        return earliest(self.kafka, pool)
+
+    def ledgers(
+        self,
+        pool: str | None = None,
+        at: Moment = NOW,
+        observe: Callable[[Record], None] | None = None,
+    ) -> Ledgers:
+        """The pools that had begun by `at`. `observe` sees the recent rounds, at the least."""
+        ledgers: Ledgers = {}
+        if self.files or self.kafka is None:
+            records = self.records(pool)
+        else:
+            from tallyard.history.topics import latest
+
+            ledgers, records = latest(self.kafka, pool, at, look_back=observe is not None)
+        for record in records:
+            if not at.includes(record.seq, record.time):
+                if pool is not None:
+                    break
+                continue
+            if observe is not None:
+                observe(record)
+            if record.pool not in ledgers or record.seq > ledgers[record.pool].round_seq:
+                replay(ledgers, record)
+        return ledgers
+
+    def ledger(self, pool: str | None = None, at: Moment = NOW) -> Ledger:
+        """With no `pool`, the only one."""
+        return choose(self.ledgers(pool, at), pool, at)
+
+    def moment(self, text: str | None, pool: str | None = None) -> Moment:
+        """Reads `--at`. "Now" is the clock for topics, and the last round for files."""
+
+        def now() -> int:
+            if self.kafka is not None:
+                return time.time_ns() // 1_000_000
+            return max((record.time for record in self.records(pool)), default=0)
+
+        return parse_moment(text, now)
+
+
+def ledger_for(ledgers: Ledgers, record: Record) -> Ledger:
+    """The ledger that this record comes next in; made if the pool is new."""
+    if record.pool not in ledgers:
+        ledgers[record.pool] = Ledger(record.pool)
+    ledger = ledgers[record.pool]
+    if record.seq != ledger.round_seq + 1:
+        raise TallyardError(
+            f"pool {excerpt(record.pool)}: round {ledger.round_seq + 1} is not in the journal, "
+            f"which goes on at round {record.seq}; if it was archived, give that file first"
+        )
+    return ledger
+
+
+def replay(ledgers: Ledgers, record: Record) -> None:
+    try:
+        ledger_for(ledgers, record).replay(record)
+    except LookupError:
+        raise unsound(record, "does not follow from those before") from None
+
+
+def unsound(record: Record, what: str) -> TallyardError:
+    return TallyardError(
+        f"pool {excerpt(record.pool)}: round {record.seq} {what}; run `tallyard audit`"
+    )
+
+
+def choose(ledgers: Ledgers, pool: str | None, at: Moment = NOW) -> Ledger:
+    """The pool that is named or, with no name, the only one."""
+    by_then = "" if at == NOW else " by then"
+    if pool is None and len(ledgers) > 1:
+        raise TallyardError(f"choose a pool with --pool: {name_some(ledgers)}")
+    if not ledgers or (pool is not None and pool not in ledgers):
+        whose = "" if pool is None else f" of pool {excerpt(pool)}"
+        raise TallyardError(f"the journal has no round{whose}{by_then}")
+    ledger = next(iter(ledgers.values())) if pool is None else ledgers[pool]
+    if at.round is not None and at.round > ledger.round_seq:
+        raise TallyardError(
+            f"pool {excerpt(ledger.pool)} has {ledger.round_seq} rounds, not {at.round}; "
+            "a time since 1970 is given in milliseconds"
+        )
+    return ledger
+
+
+def locate(
+    ledgers: Ledgers, kind: Literal["node", "claim"], name: str, pool: str | None, at: Moment = NOW
+) -> Ledger:
+    """The pool that has this node or live claim."""
+    names = {key: each.nodes if kind == "node" else each.claims for key, each in ledgers.items()}
+    if homes := {key: ledgers[key] for key in ledgers if name in names[key]}:
+        return choose(homes, pool, at)
+    if len(ledgers) < 2:
+        choose(ledgers, pool, at)
+    near = get_close_matches(name, islice(chain(*names.values()), _MOST_COMPARED), 1)
+    hints = [f"did you mean {excerpt(match)}?" for match in near]
+    if kind == "claim":
+        hints.insert(0, "if it has ended, see `tallyard history`")
+    state = "up" if kind == "node" else "live"
+    missing = f"no {kind} {excerpt(name)} {'is' if at == NOW else 'was then'} {state}"
+    raise TallyardError("; ".join([missing, *hints]))
+
+
+def name_some(names: Iterable[str], most: int = 8) -> str:
+    listed = sorted(names)
+    rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(map(excerpt, listed[:most])) + rest
+
+
+def _joined(parts: list[Iterable[Record]], pool: str | None) -> Iterator[Record]:
+    last: dict[str, int] = {}
+    for part in parts:
+        earlier = dict(last)
+        for record in part:
+            if pool not in (None, record.pool) or record.seq <= earlier.get(record.pool, 0):
+                continue
+            if record.seq <= last.get(record.pool, 0):
+                raise unsound(record, "is repeated or out of order")
+            last[record.pool] = record.seq
+            yield record

@@ -1,0 +1,37 @@
+"""Each node's last usage report. A ledger keeps none, so they are picked from the records."""
+
+from typing import NamedTuple
+
+from tallyard.model.commands import Reject
+from tallyard.model.events import NodeDown, Usage
+from tallyard.model.record import Record
+from tallyard.model.resources import Amounts, add_amounts
+
+
+class Report(NamedTuple):
+    time: int
+    usage: Usage
+
+    def total(self) -> Amounts:
+        """A resource measured at zero is in it; one that is not measured is not."""
+        parts = [self.usage.system, *self.usage.claims.values()]
+        total: Amounts = {}
+        for part in parts:
+            add_amounts(total, part.items)
+        return {name: total.get(name, 0) for part in parts for name in part.amounts}
+
+
+class Reports:
+    def __init__(self) -> None:
+        self._last: dict[tuple[str, str], Report] = {}
+
+    def observe(self, record: Record) -> None:
+        rejected = {command.event for command in record.commands if type(command) is Reject}
+        for position, event in enumerate(record.events):
+            if type(event) is Usage and position not in rejected:
+                self._last[record.pool, event.node] = Report(record.time, event)
+            elif type(event) is NodeDown:
+                self._last.pop((record.pool, event.node), None)
+
+    def of(self, pool: str, node: str) -> Report | None:
+        return self._last.get((pool, node))
