@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec import field
+
 from tallyard.kubernetes.cluster import Cluster, Object, dig
 from tallyard.kubernetes.pod_view import Pod
 from tallyard.kubernetes.views import Amount, Labels, Named, View, view
@@ -21,11 +23,11 @@ class _PriorityClass(Named, frozen=True):
 
 
 class _Overhead(View, frozen=True):
-    pod_fixed: dict[str, Amount] = {}
+    pod_fixed: dict[str, Amount] = field(default_factory=dict)
 
 
 class _Scheduling(View, frozen=True):
-    node_selector: Labels = {}
+    node_selector: Labels = field(default_factory=dict)
     tolerations: tuple[dict[str, Any], ...] = ()
 
 
@@ -36,10 +38,10 @@ class _RuntimeClass(Named, frozen=True):
 
 class _Limit(View, frozen=True):
     type: str = ""
-    max: dict[str, Amount] = {}
-    min: dict[str, Amount] = {}
-    default: dict[str, Amount] = {}
-    default_request: dict[str, Amount] = {}
+    max: dict[str, Amount] = field(default_factory=dict)
+    min: dict[str, Amount] = field(default_factory=dict)
+    default: dict[str, Amount] = field(default_factory=dict)
+    default_request: dict[str, Amount] = field(default_factory=dict)
 
 
 class _Limits(View, frozen=True):
@@ -101,11 +103,11 @@ def _apply_limit_ranges(pod: Pod, spec: Object, cluster: Cluster) -> None:
             ):
                 defaults = limit.min | limit.max | limit.default | limit.default_request | defaults
     lists = {"containers": pod.spec.containers, "initContainers": pod.spec.init_containers}
-    for field, containers in lists.items():
-        spec[field] = [
+    for key, containers in lists.items():
+        spec[key] = [
             written | {"resources": {"requests": defaults | asked.limits | asked.requests}}
             for written, asked in zip(
-                spec.get(field) or (), (each.resources for each in containers), strict=True
+                spec.get(key) or (), (each.resources for each in containers), strict=True
             )
         ]
 

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from msgspec import field
+
 from tallyard.kubernetes.annotations import TOPOLOGY, json_map, log
 from tallyard.kubernetes.cluster import Cluster, Object, dig, name_of
 from tallyard.kubernetes.views import (
@@ -44,8 +46,8 @@ class _DeviceTaint(View, frozen=True):
 
 class _Device(View, frozen=True):
     name: str
-    attributes: dict[str, Any] = {}
-    capacity: dict[str, _Capacity] = {}
+    attributes: dict[str, Any] = field(default_factory=dict)
+    capacity: dict[str, _Capacity] = field(default_factory=dict)
     taints: tuple[_DeviceTaint, ...] = ()
     consumes_counters: tuple[Any, ...] = ()
     binding_conditions: tuple[Any, ...] = ()
@@ -264,7 +266,7 @@ def allocation_status(allocation: Allocation, found: Object, cluster: Cluster) -
 
 def _config(served: list[str], found: Object, cluster: Cluster) -> list[Object]:
     """The classes' entries, then those of the claim that concern a request that was served."""
-    by_class: dict[str, list[str]] = {}
+    by_class: dict[str, list[str]] = field(default_factory=dict)
     for request in view(found, _Claim, "ResourceClaim").spec.devices.requests:
         options = [(f"{request.name}/{each.name}", each) for each in request.first_available]
         for name, option in [(request.name, request.exactly)] if request.exactly else options:

@@ -87,9 +87,8 @@ def _check_yaml_size(text: str, where: str) -> None:
     """Refuses nesting that would overflow the parser's stack, and aliases that multiply."""
     open_: list[tuple[str | None, int]] = []
     sizes: dict[str | None, int] = {}
-    written = aliased = 0
-    for event in yaml.parse(text, _Loader):
-        written += 1
+    aliased = 0
+    for written, event in enumerate(yaml.parse(text, _Loader)):
         if isinstance(event, yaml.CollectionStartEvent):
             open_.append((event.anchor, written + aliased))
             sizes[event.anchor] = MAX_ALIASED_VALUES + 1  # an alias from within would never end

@@ -1,6 +1,7 @@
 """A Node as a `node_up` event."""
 
 import msgspec
+from msgspec import field
 
 from tallyard.kubernetes.amounts import as_quantities, read_amounts, renamed, rounded
 from tallyard.kubernetes.annotations import TOPOLOGY, json_map, log
@@ -24,7 +25,7 @@ class _Spec(View, frozen=True):
 
 
 class _Status(View, frozen=True):
-    capacity: dict[str, Amount] = {}
+    capacity: dict[str, Amount] = field(default_factory=dict)
     allocatable: dict[str, Amount] | None = None
 
 

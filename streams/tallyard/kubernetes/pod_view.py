@@ -10,8 +10,8 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 class Requirements(View, frozen=True):
-    requests: dict[str, Amount] = {}
-    limits: dict[str, Amount] = {}
+    requests: dict[str, Amount] = field(default_factory=dict)
+    limits: dict[str, Amount] = field(default_factory=dict)
 
 
 class Port(View, frozen=True):
@@ -75,9 +75,9 @@ class PodSpec(View, frozen=True):
     containers: tuple[Container, ...]
     init_containers: tuple[Container, ...] = ()
     resources: Requirements = Requirements()
-    overhead: dict[str, Amount] = {}
+    overhead: dict[str, Amount] = field(default_factory=dict)
     node_name: str = ""
-    node_selector: Labels = {}
+    node_selector: Labels = field(default_factory=dict)
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[Spread, ...] = ()
@@ -93,7 +93,7 @@ class PodSpec(View, frozen=True):
 class ContainerStatus(View, frozen=True):
     name: str = ""
     resources: Requirements | None = None
-    allocated_resources: dict[str, Amount] = {}
+    allocated_resources: dict[str, Amount] = field(default_factory=dict)
 
 
 class Condition(View, frozen=True):

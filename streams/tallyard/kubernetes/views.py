@@ -3,6 +3,7 @@
 from typing import Any, Literal, TypeVar
 
 import msgspec
+from msgspec import field
 
 from tallyard.errors import TallyardError
 from tallyard.formats.events import event_from
@@ -41,8 +42,8 @@ class Metadata(View, frozen=True):
     name: str = ""
     namespace: str = ""
     uid: str = ""
-    labels: Labels = {}
-    annotations: Labels = {}
+    labels: Labels = field(default_factory=dict)
+    annotations: Labels = field(default_factory=dict)
     owner_references: tuple[Owner, ...] = ()
     creation_timestamp: str = ""
     deletion_timestamp: str = ""
@@ -76,7 +77,7 @@ class NodeSelector(View, frozen=True):
 
 
 class LabelSelector(View, frozen=True):
-    match_labels: Labels = {}
+    match_labels: Labels = field(default_factory=dict)
     match_expressions: tuple[Expression, ...] = ()
 
     def matches(self, labels: Labels) -> bool:

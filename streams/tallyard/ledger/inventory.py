@@ -44,8 +44,6 @@ class Inventory:
         """Rises when a class or a slice changes."""
         self.touched: dict[str, None] = {}
         self.touched_all = False
-        self.watched: set[str] = set()
-        """Allocated device claims that have pinned a claim, which must be woken when they end."""
         self._uses: MutableMapping[str, tuple[Allocation, ...]] = {}
         self._by_node: dict[str | None, dict[str, DeviceSlice]] = {}
         self._by_pool: dict[PoolId, dict[str, DeviceSlice]] = {}
@@ -80,7 +78,7 @@ class Inventory:
         and is good until this inventory changes."""
         view = copy(self)
         view.holders, view._uses = ChainMap({}, self.holders), ChainMap({}, self._uses)
-        view.touched, view.watched = {}, set()
+        view.touched = {}
         for grant in grants:
             view.give_back(grant)
         return view
@@ -97,15 +95,17 @@ class Inventory:
         """Why a grant that has not been taken yet would give a device twice."""
         given: set[DeviceId] = set()
         for allocation in grant.allocations:
-            if (current := self.allocation_of(allocation.name)) is not None:
-                if sorted(current.exclusive()) != sorted(allocation.exclusive()):
-                    return f"device claim {allocation.name!r} already has other devices"
-                continue
+            current = self.allocation_of(allocation.name) or allocation
+            if sorted(current.exclusive()) != sorted(allocation.exclusive()):
+                return f"device claim {allocation.name!r} already has other devices"
             for device in allocation.exclusive():
-                if device in given or self.holders.get(device):
+                if device in given or self.is_held_by_other(device, allocation.name):
                     return f"device {'/'.join(device)} would be given twice"
                 given.add(device)
         return None
+
+    def is_held_by_other(self, device: DeviceId, name: str) -> bool:
+        return any(holder != name for holder in self.holders.get(device, ()))
 
     def allocation_of(self, name: str) -> Allocation | None:
         uses = self._uses.get(name)
@@ -160,12 +160,12 @@ class Inventory:
 
     def _touch(self, allocation: Allocation) -> None:
         self.version += 1
-        if allocation.name in self.watched:
-            self.watched.remove(allocation.name)
+        pools = dict.fromkeys((each.driver, each.device_pool) for each in allocation.devices)
+        pieces = [piece for pool in pools for piece in self._by_pool.get(pool, {}).values()]
+        for piece in pieces:
+            self._touch_slice(piece)
+        if not pieces:  # claims that share it must still be woken
             self.touched_all = True
-        for pool in dict.fromkeys((each.driver, each.device_pool) for each in allocation.devices):
-            for piece in self._by_pool.get(pool, {}).values():
-                self._touch_slice(piece)
 
     def _touch_slice(self, piece: DeviceSlice) -> None:
         if piece.node is None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Option(NamedTuple):
-    count: int
+    needed: int
     usable: int
     """The devices that are selected and not taken."""
     constraints: tuple[int, ...]

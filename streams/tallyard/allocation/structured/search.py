@@ -21,11 +21,11 @@ def has_enough(puzzle: Puzzle) -> bool:
     """Counting alone. False is final; true is not."""
     needed = reachable = 0
     for request in puzzle.requests:
-        possible = [o for o in request.options if 0 < o.count <= o.usable.bit_count()]
+        possible = [o for o in request.options if 0 < o.needed <= o.usable.bit_count()]
         if not possible:
             return False
         if not request.admin:
-            needed += min(option.count for option in possible)
+            needed += min(option.needed for option in possible)
             for option in possible:
                 reachable |= option.usable
     return needed <= reachable.bit_count()
@@ -46,7 +46,7 @@ def search(puzzle: Puzzle, graph: Graph | None) -> Answer | None:
     ways = _ways(puzzle, choice, steps)
     masks, best = next(ways)
     if graph is not None and best:
-        counts = [puzzle.requests[n].options[choice[n]].count for n in sorted(choice)]
+        counts = [puzzle.requests[n].options[choice[n]].needed for n in sorted(choice)]
         candidates = [(masks, best)]
         with suppress(OutOfSteps):
             candidates.extend(ways)
@@ -70,7 +70,7 @@ def _ways(puzzle: Puzzle, choice: _Choice, steps: Steps) -> Iterator[tuple[list[
     """For each workable set of attribute values: each request's candidates, and a matching."""
     steps.spend()
     options = [puzzle.requests[n].options[choice[n]] for n in sorted(choice)]
-    counts = [option.count for option in options]
+    counts = [option.needed for option in options]
     of_claim: Counter[int] = Counter()
     for request, count in zip(sorted(choice), counts, strict=True):
         of_claim[puzzle.requests[request].claim] += count

@@ -1,6 +1,6 @@
 """From device claims and a node to a puzzle, and from its answer to allocations."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from tallyard.allocation.structured.puzzle import Answer, Option, Puzzle, Request, bits
 from tallyard.allocation.structured.search import has_enough, search
@@ -17,6 +17,7 @@ from tallyard.model.structured import (
     AllocatedDevice,
     Allocation,
     DeviceClaim,
+    DeviceId,
     DeviceOption,
     DeviceSlice,
 )
@@ -43,9 +44,12 @@ class DeviceSolver:
 
     def shape(self, claims: Claims) -> Hashable:
         """Equal for claims that get equal answers now. It changes when one becomes allocated."""
+        known = [(claim, _existing(claim, self.inventory)) for claim in claims]
         return tuple(
-            claim.name if self._existing(claim, self.inventory) else _wish(claim)
-            for claim in claims
+            (found, _is_open(found, self.inventory))
+            if found
+            else (claim.requests, claim.constraints)
+            for claim, found in known
         )
 
     def adopted(self, claims: Claims) -> tuple[Allocation, ...]:
@@ -54,7 +58,7 @@ class DeviceSolver:
 
     def obstacle(self, claims: Claims, nodes: Callable[[], Iterable[Node]]) -> str | None:
         """Why no node may be tried: what would make `solve` raise on any of `nodes`."""
-        fresh = tuple(claim for claim in claims if not self._existing(claim, self.inventory))
+        fresh = tuple(claim for claim in claims if not _existing(claim, self.inventory))
         try:
             if self._suspect(fresh):
                 for node in sorted(nodes(), key=lambda node: node.name):
@@ -69,12 +73,15 @@ class DeviceSolver:
     ) -> tuple[Allocation, ...] | None:
         """An allocation for each claim, or None if this node cannot serve them all."""
         usage = inventory or self.inventory
-        known = {claim.name: self._existing(claim, usage) for claim in claims}
+        known = {claim.name: _existing(claim, usage) for claim in claims}
         if not all(_may_join(found, node.spec, usage) for found in known.values() if found):
+            return None
+        held = [device for found in known.values() if found for device in found.exclusive()]
+        if len(set(held)) < len(held):
             return None
         if fresh := tuple(claim for claim in claims if known[claim.name] is None):
             shelf = self._shelf(node.spec)
-            puzzle = self._puzzle(fresh, shelf, usage)
+            puzzle = self._puzzle(fresh, shelf, usage, held)
             walked = _in_order(fresh, shelf, puzzle, self)
             if not has_enough(puzzle):
                 return None
@@ -96,12 +103,6 @@ class DeviceSolver:
         if device_class is None:
             raise Unsolvable(f"device class {excerpt(option.device_class)} does not exist")
         return device_class.selectors + option.selectors
-
-    def _existing(self, claim: DeviceClaim, usage: Inventory) -> Allocation | None:
-        found = usage.allocation_of(claim.name)
-        if found is not None:
-            usage.watched.add(claim.name)
-        return found or claim.allocation
 
     def _suspect(self, claims: Claims) -> bool:
         """False if no node at all could raise. Raises if a class is missing."""
@@ -141,9 +142,18 @@ class DeviceSolver:
             shelf = self._shelves[spec.node] = Shelf(spec, reaching, trays)
         return shelf
 
-    def _puzzle(self, claims: Claims, shelf: Shelf, usage: Inventory) -> Puzzle:
+    def _puzzle(
+        self, claims: Claims, shelf: Shelf, usage: Inventory, held: Sequence[DeviceId] = ()
+    ) -> Puzzle:
+        """`held` are the devices of the other device claims, which may not be taken yet."""
         holders = usage.holders
-        free = sum([1 << n for n, device in enumerate(shelf.ids) if not holders.get(device)])
+        free = sum(
+            [
+                1 << n
+                for n, device in enumerate(shelf.ids)
+                if not holders.get(device) and device not in held
+            ]
+        )
         requests: list[Request] = []
         groups: list[tuple[int, ...]] = []
         for number, claim in enumerate(claims):
@@ -166,7 +176,7 @@ class DeviceSolver:
                         Option(count, selected & open_, constraints, option.all, selected, faulty)
                     )
                 requests.append(Request(number, request.admin_access, tuple(options)))
-                least += min(option.count for option in options)
+                least += min(option.needed for option in options)
             if least > MAX_CLAIM_DEVICES:
                 raise Unsolvable(
                     f"device claim {excerpt(claim.name)} comes to {least} devices on node "
@@ -176,14 +186,20 @@ class DeviceSolver:
         return Puzzle(tuple(requests), tuple(groups))
 
 
-def _wish(claim: DeviceClaim) -> Hashable:
-    return claim.requests, claim.constraints
+def _existing(claim: DeviceClaim, usage: Inventory) -> Allocation | None:
+    return usage.allocation_of(claim.name) or claim.allocation
+
+
+def _is_open(allocation: Allocation, usage: Inventory) -> bool:
+    """Devices held for a claim that revokes others are not its own until those have gone."""
+    name = allocation.name
+    contested = any(usage.is_held_by_other(device, name) for device in allocation.exclusive())
+    return not contested and usage.users_of(name) < MAX_USERS
 
 
 def _may_join(allocation: Allocation, spec: NodeUp, usage: Inventory) -> bool:
     terms = allocation.node_selector
-    reaches = terms is None or selects(terms, spec.node, spec.labels)
-    return reaches and usage.users_of(allocation.name) < MAX_USERS
+    return (terms is None or selects(terms, spec.node, spec.labels)) and _is_open(allocation, usage)
 
 
 def _in_order(claims: Claims, shelf: Shelf, puzzle: Puzzle, solver: DeviceSolver) -> Answer | None:

@@ -62,7 +62,7 @@ class _Walker:
         if depth > _DEEPEST:
             raise OutOfSteps
         for index, option in enumerate(request.options):
-            if 0 < option.count <= MAX_CLAIM_DEVICES - of_claim.bit_count():
+            if 0 < option.needed <= MAX_CLAIM_DEVICES - of_claim.bit_count():
                 open_ = ~(of_claim if request.admin else closed)
                 if self._pick(number, index, 0, open_, values):
                     return True
@@ -70,7 +70,7 @@ class _Walker:
 
     def _pick(self, number: int, index: int, got: int, open_: int, values: dict[int, int]) -> bool:
         option = self.puzzle.requests[number].options[index]
-        if got.bit_count() == option.count:
+        if got.bit_count() == option.needed:
             self.picks.append((index, got))
             if self.meet(number + 1, values):
                 return True
