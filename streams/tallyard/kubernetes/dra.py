@@ -266,7 +266,7 @@ def allocation_status(allocation: Allocation, found: Object, cluster: Cluster) -
 
 def _config(served: list[str], found: Object, cluster: Cluster) -> list[Object]:
     """The classes' entries, then those of the claim that concern a request that was served."""
-    by_class: dict[str, list[str]] = field(default_factory=dict)
+    by_class: dict[str, list[str]] = {}
     for request in view(found, _Claim, "ResourceClaim").spec.devices.requests:
         options = [(f"{request.name}/{each.name}", each) for each in request.first_available]
         for name, option in [(request.name, request.exactly)] if request.exactly else options:

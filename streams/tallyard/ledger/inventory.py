@@ -9,6 +9,7 @@ import msgspec
 
 from tallyard.model.commands import Grant
 from tallyard.model.constraints import selects
+from tallyard.model.notes import Hold
 from tallyard.model.quantities import UNIT
 from tallyard.model.resources import NOTHING, Amounts, Resources, add_amounts
 from tallyard.model.structured import (
@@ -65,11 +66,11 @@ class Inventory:
         if not event.gone:
             self._file(event, present=True)
 
-    def take(self, grant: Grant) -> None:
+    def take(self, grant: Grant | Hold) -> None:
         for allocation in grant.allocations:
             self._use(allocation)
 
-    def give_back(self, grant: Grant) -> None:
+    def give_back(self, grant: Grant | Hold) -> None:
         for allocation in grant.allocations:
             self._stop_using(allocation)
 
