@@ -8,7 +8,6 @@ from typing import get_args
 
 import avro.io
 import avro.schema
-import fastavro
 import pytest
 from msgspec import Struct, structs
 
@@ -20,6 +19,7 @@ from tallyard.model.commands import AnyCommand, Pending
 from tallyard.model.events import Claim, InputEvent, Invalid, Tick
 from tallyard.model.record import Record, chain_hash
 from tallyard.model.resources import Resources
+from tests.support.avro import by_fastavro
 from tests.support.messages import sample, sample_record
 
 EVENTS, COMMANDS = get_args(InputEvent), get_args(AnyCommand)
@@ -61,12 +61,6 @@ def by_reference(schema, datum, writer=FirstBranchWriter):
     body = io.BytesIO()
     writer(schema).write(datum, avro.io.BinaryEncoder(body))
     return b"\xc3\x01" + schema.fingerprint() + body.getvalue()
-
-
-def by_fastavro(stem, **fields):
-    body = io.BytesIO()
-    fastavro.schemaless_writer(body, schemas.standalone(stem), fields)
-    return b"\xc3\x01" + schemas.fingerprint(schemas.standalone(stem)) + body.getvalue()
 
 
 @pytest.mark.parametrize("kind", [*EVENTS, *COMMANDS])

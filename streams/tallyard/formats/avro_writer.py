@@ -119,7 +119,7 @@ def _values_of(schema: Schema) -> list[str]:
     if kind.tag_field:
         values[kind.tag_field] = "None"
     if differing := values.keys() ^ set(names):
-        raise TypeError(f"{schema['name']}: model and schema differ in {sorted(differing)}")
+        raise RuntimeError(f"{schema['name']}: model and schema differ in {sorted(differing)}")
     return [values[name] for name in names]
 
 

@@ -59,7 +59,7 @@ def read_event(
     if not isinstance(event, Invalid):
         try:
             wire.encode(event)  # One that the journal could not hold would stop its pool for ever.
-        except (OverflowError, KeyError):
+        except (OverflowError, KeyError, TypeError):
             reason = "holds a value that its Avro schema cannot, such as a number past 64 bits"
             return _invalid(reason, _readable_fields(data), _excerpt(data), DEFAULT_POOL)
     return event
@@ -90,9 +90,21 @@ def _read_avro(value: bytes, registry: wire.SchemaSource | None) -> InputEvent |
 def event_from(fields: Mapping[str, object]) -> InputEvent | Invalid:
     """Reads an event from Python data in its JSON form."""
     try:
-        return _read_json(to_json(fields), DEFAULT_POOL)
+        data = to_json(fields)
+        if b"null" in data:
+            data = to_json(_with_nan_spelt(fields))
     except (*UNREADABLE, TypeError, NotImplementedError) as error:
         return Invalid(reason=f"holds a value that JSON has no form for: {shorten(error)}")
+    return _read_json(data, DEFAULT_POOL)
+
+
+def _with_nan_spelt(value: object) -> object:
+    """msgspec would write null, which means that a field is absent."""
+    if isinstance(value, dict):
+        return {key: _with_nan_spelt(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(_with_nan_spelt, value)]
+    return Raw(json.dumps(value)) if isinstance(value, float) else value
 
 
 def read_rounds(path: Path) -> Iterator[tuple[int, Round]]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from itertools import islice
+from unicodedata import normalize
 
 from tallyard.errors import TallyardError
 from tallyard.formats.text import Path, name_of, read_text
@@ -14,8 +15,9 @@ from tallyard.model.values import excerpt
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_LINES = 50
 _NO_VALUE = frozenset(("", "-", "na", "n/a", "#n/a", "nan", "null", "none", r"\n"))
+_NOT_DATA = re.compile(r"#|```|(grand )?total:?$", re.IGNORECASE)
 _PLAIN = re.compile(r"\+?(\d{1,30}\.?\d{0,30}|\.\d{1,30})([eE][+-]?\d{1,2})?", re.ASCII)
-_GROUPED = re.compile(r"([1-9]\d{0,2}([,. '\xa0\u202f])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")
+_GROUPED = re.compile(r"([1-9]\d{0,2}([,. '])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -40,7 +42,7 @@ class Row:
 
     def number(self, column: str) -> Decimal:
         """Never negative."""
-        text = written = self.text(column).removeprefix("'")
+        text = written = normalize("NFKC", self.text(column)).removeprefix("'")
         # Only where commas separate cells is the point sure to be the decimal mark.
         if self._separator != "," and _AMBIGUOUS.fullmatch(text):
             raise self.error(
@@ -71,7 +73,7 @@ def read_table(path: Path, required: Sequence[str]) -> Iterator[Row]:
     try:
         for found in reader:
             cells, place = _cleaned(found), f"{name_of(path)}:{number + reader.line_num}"
-            if not any(cells) or cells[0].startswith("#") or _is_header(cells, header):
+            if not any(cells) or _NOT_DATA.match(cells[0]) or _is_header(cells, header):
                 continue
             if any(cells[len(header) :]):
                 raise TallyardError(f"{place}: {len(cells)} cells under a header of {width}")

@@ -21,7 +21,7 @@ Path = str | PathLike[str]
 
 _GZIP_MARK = b"\x1f\x8b"
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_NOT_WESTERN = re.compile("[\udc80-\udcff]{4}")
+_NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}")
 _BLANKS = " \t\r\n\f\v\x1a\xa0\ufeff\u200b"
 
 
@@ -67,7 +67,8 @@ def read_text(path: Path) -> str:
         text = stream.read(MAX_TEXT_LENGTH + 1)
     if len(text) > MAX_TEXT_LENGTH:
         raise TallyardError(f"{name_of(path)}: more than {MAX_TEXT_LENGTH} characters; split it")
-    text = _from_windows(text)
+    if _UNDECODED.search(text):
+        text = "\n".join(map(_from_windows, text.split("\n")))
     if bad := _UNDECODED.search(text):
         line = text.count("\n", 0, bad.start()) + 1
         raise TallyardError(f"{name_of(path)}:{line}: this is not UTF-8 text; save it as UTF-8")
@@ -103,7 +104,8 @@ def _encoding(start: bytes) -> str:
 
 def _from_windows(text: str) -> str:
     """Reads bytes that are not UTF-8 as Windows-1252, unless they look like another script."""
-    if _UNDECODED.search(text) and not _NOT_WESTERN.search(text):
+    if _UNDECODED.search(text):
         with suppress(UnicodeError):
-            return text.encode(errors="surrogateescape").decode("cp1252")
+            data = text.encode(errors="surrogateescape")
+            return text if _NOT_WESTERN.search(data) else data.decode("cp1252")
     return text

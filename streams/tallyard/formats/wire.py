@@ -122,7 +122,7 @@ def _framing(kind: type) -> tuple[bytes, Writer]:
     for header, layout in _current().items():
         if layout.schema["name"] == kind.__name__:
             return header, record_writer(kind.__name__)
-    raise TypeError(f"{kind.__name__} is not a message of its own, or has no schema")
+    raise RuntimeError(f"{kind.__name__} is not a message of its own, or has no schema")
 
 
 def encode(message: Struct) -> bytes:
