@@ -120,8 +120,12 @@ class Fitter:
             if tier == "firm" or not by_default or covered:
                 return tuple(ways)
         soft: Tier = tier or "lent"
-        ways += [(soft, "own")] * has_own + [(soft, "unreserved")]
-        return tuple(ways + [(soft, "borrowed")] * bool(ledger.reserved_roles))
+        if has_own:
+            ways.append((soft, "own"))
+        ways.append((soft, "unreserved"))
+        if ledger.reserved_roles:
+            ways.append((soft, "borrowed"))
+        return tuple(ways)
 
     def _complete(
         self, request: Request, way: Way, spot: Spot, room: Room, gone: tuple[ClaimState, ...]

@@ -60,12 +60,11 @@ class Offerer:
         for offer in offers:
             self._rescind(offer, reason)
 
-    def decide(self, quota_moved: bool) -> list[Role]:
-        """Returns the roles that were given offers."""
+    def decide(self, quota_moved: bool) -> None:
         ledger, changes = self._ledger, self._ledger.changes
         if not ledger.frameworks and not self._order.members:
             self._held_back.clear()
-            return []
+            return
         everything = self._is_new or changes.frameworks or changes.policy
         self._is_new = False
         self._follow_subscriptions(everything)
@@ -73,13 +72,11 @@ class Offerer:
         nodes = dict.fromkeys(ledger.nodes.values()) if everything else dict(changes.touched)
         if quota_moved or changes.eased:
             nodes, self._held_back = nodes | self._held_back, {}
-        served = []
         for node in sorted(nodes, key=lambda node: node.slot):
             if ledger.nodes.get(node.name) is node and _may_be_offered(node):
                 for tier in TIERS:
-                    while role := self._offer_next(node, tier):
-                        served.append(role)
-        return served
+                    while self._offer_next(node, tier):
+                        pass
 
     def _follow_subscriptions(self, changed: bool) -> None:
         ledger, order = self._ledger, self._order
@@ -129,9 +126,9 @@ class Offerer:
             return "supply" if offer.tier == "scavenged" else "capacity"
         return None if offer.resources <= allowed else "quota"
 
-    def _offer_next(self, node: Node, tier: Tier) -> Role | None:
+    def _offer_next(self, node: Node, tier: Tier) -> bool:
         if not _unoffered(node, tier == "scavenged", None):
-            return None
+            return False
         self._shares.sync()
         served = {offer.role for offer in node.offers.values() if offer.tier == tier}
         for role in self._order:
@@ -156,8 +153,8 @@ class Offerer:
                     reserved_for=owner if reserved else None,
                     reserved=reserved,
                 )
-                return role
-        return None
+                return True
+        return False
 
     def _framework_for(self, node: Node, role: Role, tier: Tier) -> Framework | None:
         willing = [
@@ -180,9 +177,11 @@ class Offerer:
         open_to_all = unreserved(node.room, unused)
         for other in node.offers.values():
             if other is not besides and other.tier != "scavenged":
-                open_to_all -= other.resources - other.reserved
+                drawn = NOTHING
                 if other.reserved_for in unused:
-                    unused[other.reserved_for] -= other.reserved
+                    drawn = other.reserved - (other.reserved - unused[other.reserved_for])
+                    unused[other.reserved_for] -= drawn
+                open_to_all -= other.resources - drawn
         owners = sorted(unused, key=lambda owner: not role_is_within(role.name, owner))
         usable = [
             o for o in owners if unused[o] and (tier == "lent" or role_is_within(role.name, o))

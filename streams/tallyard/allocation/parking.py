@@ -1,4 +1,4 @@
-"""Chooses the gate for a line that failed, and opens gates when their condition may have changed."""
+"""Chooses the gate for a line that failed, and opens gates whose condition may have changed."""
 
 from collections.abc import Hashable, Iterable
 
@@ -81,7 +81,7 @@ class Parking:
         return self._open(self._anything, None) + self._wake_by_headroom()
 
     def wake_by_use(self) -> list[Line]:
-        """After a grant. Using up a guarantee can end what others are owed, or make a claim lent."""
+        """A grant that uses a guarantee up can end what others are owed, or make a claim lent."""
         settings = self._ledger.settings
         lent_now = self._open(self._anything, None) if settings.revocable_by_default else []
         return lent_now + self._wake_by_headroom()

@@ -51,6 +51,7 @@ class Quota:
         return Terms(over_limit(role, charge), inside, short)
 
     def has_headroom(self, part: Shortfall) -> bool:
+        self._shares.sync()
         others_are_owed = self._shares.guarantees.owed.get(part.name, 0) > part.allowance
         return not others_are_owed or part.wanted - part.allowance <= self.slack(part.name)
 

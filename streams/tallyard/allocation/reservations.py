@@ -3,6 +3,8 @@
 from tallyard.allocation.request import Scope
 from tallyard.ledger.node import Node
 from tallyard.ledger.room import Room
+from tallyard.model.commands import Grant
+from tallyard.model.notes import Hold
 from tallyard.model.resources import NOTHING, Amounts, Resources, add_amounts, fits_in
 from tallyard.model.values import role_is_within
 
@@ -42,8 +44,8 @@ def is_inside_reservation(node: Node, owner: str, wanted: Resources) -> bool:
     """Like being inside a guarantee: firm use stays within it for each resource that it names."""
     reserved = node.spec.reservations[owner]
     left: Amounts = dict(reserved.amounts)
-    grants = [claim.placed for claim in node.claims.values() if not claim.revoked]
-    for footprint in (*grants, *node.holds.values()):
+    staying: list[Grant | Hold] = [c.placed for c in node.claims.values() if not c.revoked]
+    for footprint in [*staying, *node.holds.values()]:
         if footprint.tier == "firm" and footprint.reserved_for == owner:
             add_amounts(left, footprint.reserved.items, -1)
     named = [item for item in wanted.items if item[0] in reserved.amounts]

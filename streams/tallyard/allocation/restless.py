@@ -1,7 +1,7 @@
-"""Which waiting lines could have gained the right, or the chance, to revoke since they last tried."""
+"""Which lines could have gained the right, or the chance, to revoke since they last tried."""
 
 from collections.abc import Iterable
-from itertools import count
+from itertools import count, takewhile
 
 from sortedcontainers import SortedList
 
@@ -13,15 +13,25 @@ from tallyard.ledger.claim import physical
 from tallyard.ledger.ledger import Ledger
 from tallyard.ledger.node import Node
 from tallyard.ledger.roles import Role
-from tallyard.model.resources import add_amounts, fits_in
+from tallyard.model.resources import Resources, add_amounts, fits_in
 from tallyard.placement.demand import Demand
 
 MANY_NODES = 64
 """With more changed nodes than this, every line simply tries again."""
 
 _Entry = tuple[int, int, Line]
-"""A line by its top role's share with its head, as it was when it last tried. It can only have
+"""A line's top role's share with its head, a serial number, and the line. The share can only have
 risen since, because a line tries again whenever its role's use falls."""
+
+
+class _Resting:
+    """The lines of one demand that have tried in vain, lowest share first."""
+
+    def __init__(self) -> None:
+        self.entries: SortedList[_Entry] = SortedList()
+        self.passed_over: tuple[int, int] | None = None
+        """Lines above this share and below this serial number were not shown some changed node,
+        because its borrowers' shares were too low."""
 
 
 class Restless:
@@ -31,13 +41,16 @@ class Restless:
         self._waitlist = waitlist
         self._agenda = Agenda(shares)
         self._suspects: dict[Line, dict[Node, None]] = {}
-        """For lines that need look at only some nodes, those nodes."""
+        """For lines on the agenda that need look at only some nodes, those nodes."""
         self._entries: dict[Line, _Entry] = {}
-        self._by_demand: dict[Demand, SortedList[_Entry]] = {}
+        self._resting: dict[Demand, _Resting] = {}
         self._outshared: SortedList[_Entry] = SortedList()
+        """Lines that met a borrower whose share was too low."""
         self._privileged: dict[Line, None] = {}
-        """Lines whose right does not depend on shares, or whose search cannot be narrowed."""
-        self._numbers = count()
+        """Lines whose right does not depend on shares."""
+        self._watchful: dict[Line, None] = {}
+        """Lines that any change may help."""
+        self._serials = count()
         self._nodes: dict[Node, None] = {}
         self._eased: dict[Role, None] = {}
         self._risen: dict[Role, None] = {}
@@ -60,8 +73,8 @@ class Restless:
     def notice_everything(self) -> None:
         if not self._everyone:
             self._everyone = True
-            for table in (self._entries, self._by_demand, self._outshared, self._privileged):
-                table.clear()
+            self._entries, self._resting, self._privileged, self._watchful = {}, {}, {}, {}
+            self._outshared.clear()
             self._clear_noticed()
 
     def next(self) -> tuple[Line, dict[Node, None] | None] | None:
@@ -71,94 +84,109 @@ class Restless:
         if line is None:
             return None
         self._agenda.discard(line)
-        self._forget(line)
         return line, self._suspects.pop(line, None)
 
-    def rest(self, line: Line, privileged: bool, outshared: bool) -> None:
-        share = self._shares.share_if((line.role.path[-1], False), line.demand.physical.amounts)
-        entry = self._entries[line] = (share, next(self._numbers), line)
-        self._by_demand.setdefault(line.demand, SortedList()).add(entry)
-        if outshared:
+    def rest(self, line: Line, privileged: bool, outshared: bool, watchful: bool) -> None:
+        """After a vain try. If it was of some nodes only, what earlier tries showed still holds."""
+        entry = self._entries.get(line)
+        if entry is None:
+            top = (line.role.path[-1], False)
+            share = self._shares.held_share(top, line.demand.physical.amounts)
+            entry = self._entries[line] = (share, next(self._serials), line)
+            if line.demand not in self._resting:
+                self._resting[line.demand] = _Resting()
+            self._resting[line.demand].entries.add(entry)
+        if outshared and entry not in self._outshared:
             self._outshared.add(entry)
         if privileged:
             self._privileged[line] = None
+        if watchful or is_unusual(line.head):
+            self._watchful[line] = None
 
     def _rouse(self) -> None:
-        waitlist = self._waitlist
         self._shares.sync()
-        if self._everyone or len(self._nodes) > MANY_NODES:
-            self._lines.update(dict.fromkeys([*self._agenda.lines, *waitlist.lines.values()]))
-            self._nodes.clear()
-        for top in self._eased:
-            self._lines.update(waitlist.by_top_role.get(top, ()))
-        for top in self._risen:
-            if top.borrowers:
-                rivals = self._outshared.irange(maximum=(self._shares.share(top) + 1,))
-                self._lines.update((entry[2], None) for entry in rivals)
-                if top.children:
-                    self._lines.update(waitlist.by_top_role.get(top, ()))
-        for line in self._lines:
+        for line in self._fully_roused():
             self._suspects.pop(line, None)
             self._forget(line)
             if line.claims:
                 self._agenda.add(line)
             else:
                 self._agenda.discard(line)
-        for node in self._nodes:
-            if self._ledger.nodes.get(node.name) is node and any(
-                claim.revoked or claim.placed.tier != "firm" for claim in node.claims.values()
-            ):
+        for node in self._nodes if self._entries else ():
+            if self._ledger.nodes.get(node.name) is node:
                 for line in self._helped_by(node):
-                    self._suspect(line, node)
+                    if line not in self._agenda.lines:
+                        self._agenda.add(line)
+                        self._suspects[line] = {}
+                    self._suspects[line][node] = None
         self._everyone = False
         self._clear_noticed()
 
-    def _helped_by(self, node: Node) -> list[Line]:
-        ledger = self._ledger
-        lines = list(self._privileged) + list(self._suspects)
-        ranked = []
-        for victim in borrowers_on(ledger, [node]):
-            top = ledger.roles[victim.spec.role].path[-1]
-            lines += (
-                line
-                for line in self._waitlist.by_top_role.get(top, ())
-                if top.children or line.priority > victim.spec.priority
-            )
-            without = self._shares.share_if(
-                (top, False), charged(ledger, victim.placed).amounts, -1
-            )
-            ranked.append((without, physical(victim.placed)))
-        ranked.sort(key=lambda victim: victim[0], reverse=True)
-        if node.future is None:
-            node.future = node.future_room()
-        for demand, entries in self._by_demand.items():
-            if not ranked or entries[0][0] > ranked[0][0]:
-                continue
-            # The lowest share that some victim must be left with is the most a claimant may have.
-            free = dict(node.future.free)
-            for bar, freed in ranked:
-                add_amounts(free, freed.items)
-                if fits_in(demand.physical.items, free):
-                    lines += (entry[2] for entry in entries.irange(maximum=(bar + 1,)))
-                    break
+    def _fully_roused(self) -> dict[Line, None]:
+        lines, waitlist = self._lines, self._waitlist
+        if self._everyone or len(self._nodes) > MANY_NODES:
+            return lines | dict.fromkeys([*self._agenda.lines, *waitlist.lines.values()])
+        if self._nodes or self._eased or self._risen:
+            lines.update(self._watchful)
+        for top in self._eased:
+            lines.update(waitlist.by_top_role.get(top, ()))
+        for top in self._risen:
+            if (top.borrowers and top.children) or self._ledger.settings.revocable_by_default:
+                lines.update(waitlist.by_top_role.get(top, ()))
+        if shares := [self._shares.share(top) for top in self._risen if top.borrowers]:
+            lines.update((entry[2], None) for entry in _up_to(self._outshared, max(shares)))
+            for resting in self._resting.values():
+                if resting.passed_over is not None:
+                    bar, serial = resting.passed_over
+                    near = _up_to(resting.entries, max(shares))
+                    lines.update((e[2], None) for e in near if e[0] > bar and e[1] < serial)
         return lines
 
-    def _suspect(self, line: Line, node: Node) -> None:
-        if line not in self._agenda.lines:
-            self._agenda.add(line)
-            if not is_unusual(line.head):
-                self._suspects[line] = {}
-        if line in self._suspects:
-            self._suspects[line][node] = None
+    def _helped_by(self, node: Node) -> list[Line]:
+        ledger = self._ledger
+        borrowers = borrowers_on(ledger, [node])
+        if not borrowers and not any(claim.revoked for claim in node.claims.values()):
+            return []
+        lines = list(self._privileged)
+        ranked: list[tuple[int, Resources]] = []
+        for victim in borrowers:
+            top, grant = ledger.roles[victim.spec.role].path[-1], victim.placed
+            for line in self._waitlist.by_top_role.get(top, ()):
+                if line in self._entries and (top.children or line.priority > victim.spec.priority):
+                    lines.append(line)
+            without = self._shares.held_share((top, False), charged(ledger, grant).amounts, -1)
+            ranked.append((without, physical(grant)))
+        ranked.sort(key=lambda victim: victim[0], reverse=True)
+        for demand, resting in self._resting.items():
+            if (bar := _bar(node, demand, ranked)) is not None:
+                lines += (entry[2] for entry in _up_to(resting.entries, bar))
+                lowest = resting.passed_over[0] if resting.passed_over else bar
+                resting.passed_over = min(lowest, bar), next(self._serials)
+        return lines
 
     def _forget(self, line: Line) -> None:
         self._privileged.pop(line, None)
+        self._watchful.pop(line, None)
         if (entry := self._entries.pop(line, None)) is not None:
             self._outshared.discard(entry)
-            self._by_demand[line.demand].remove(entry)
-            if not self._by_demand[line.demand]:
-                del self._by_demand[line.demand]
+            entries = self._resting[line.demand].entries
+            entries.remove(entry)
+            if not entries:
+                del self._resting[line.demand]
 
     def _clear_noticed(self) -> None:
-        for table in (self._nodes, self._eased, self._risen, self._lines):
-            table.clear()
+        self._nodes, self._eased, self._risen, self._lines = {}, {}, {}, {}
+
+
+def _bar(node: Node, demand: Demand, ranked: list[tuple[int, Resources]]) -> int | None:
+    """The most that a claimant's share may be if it is to clear this node for the demand."""
+    free = dict(node.future_view().free)
+    for share_without, freed in ranked:
+        add_amounts(free, freed.items)
+        if fits_in(demand.physical.items, free):
+            return share_without
+    return None
+
+
+def _up_to(entries: Iterable[_Entry], share: int) -> Iterable[_Entry]:
+    return takewhile(lambda entry: entry[0] <= share, entries)

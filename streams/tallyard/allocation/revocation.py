@@ -52,6 +52,8 @@ class Revoker:
         """Claims that will fit in what others' victims free. They hold it only while revocation
         is being decided, so that nobody revokes twice for the same room or counts on it twice."""
         self.was_outshared = False
+        self.was_over_limit = False
+        """Whether the last claim tried may revoke its own role's borrowers once it does not fit."""
 
     def charge_of(self, members: list[ClaimState]) -> Resources:
         return sum((self._fitter.demand(member.spec).physical for member in members), NOTHING)
@@ -59,6 +61,7 @@ class Revoker:
     def plan(self, members: list[ClaimState], suspects: Iterable[Node] | None) -> Plan | None:
         """With `suspects`, no other node has changed in the claim's favour since it last failed."""
         self._shares.sync()
+        self.was_over_limit = False
         head = members[0]
         role, charge = self._ledger.roles[head.spec.role], self.charge_of(members)
         priority = min(member.spec.priority for member in members)
@@ -86,13 +89,12 @@ class Revoker:
         for request, spot in plan.seats:
             self._round.note(Hold, **_held(request.claim, spot))
 
-    def stop_expecting(self) -> list[ClaimState]:
+    def stop_expecting(self) -> None:
         claims, self.expecting = self.expecting, []
         with accounts.what_if(self._ledger):
             for claim in claims:
                 accounts.remove_hold(self._ledger, claim)
                 self._ledger.changes.queue[claim] = None
-        return claims
 
     def drop_broken_holds(self, claims: Iterable[ClaimState]) -> None:
         """A hold ends when its claim could no longer be bound on what it holds."""
@@ -139,8 +141,11 @@ class Revoker:
     ) -> Plan | None:
         if not request.ways or self._placer.obstacle(request):
             return None
-        if request.terms.over_limit and self._fits_but_for_quota(request.claim):
-            return None
+        if request.terms.over_limit:
+            limited = request.terms.over_limit[0]
+            self.was_over_limit = bool(limited.borrowers or limited.leaving)
+            if not self.was_over_limit or self._fits_but_for_quota(request.claim):
+                return None
         allowed = self._index.could_yield(request.demand)
         plan: Plan | None = None
         if allowed.any() and (

@@ -50,7 +50,7 @@ class Rights:
                     return False
                 add_amounts(parties.setdefault(standing[0], (standing[1], {}))[1], amounts.items())
         fair = all(
-            mine <= self._shares.share_if(party, amounts, -1)
+            mine <= self._shares.held_share(party, amounts, -1)
             for party, (mine, amounts) in parties.items()
         ) and self._guarantees_are_kept(lost)
         self.was_outshared |= not fair
@@ -70,10 +70,10 @@ class Rights:
         """The party that the role competes as, and the claimant's share with its claim."""
         if role not in self._standing:
             mine, theirs = rivals(self._role, role)
-            share = self._shares.rank(*theirs)[0]
-            with_claim = self._shares.share_if(mine, self._charge.amounts)
+            share = self._shares.held_share(theirs)
+            with_claim = self._shares.held_share(mine, self._charge.amounts)
             # With equal shares that neither claim moves, the two would revoke each other for ever.
-            behind = with_claim <= share and self._shares.rank(*mine)[0] < share
+            behind = with_claim <= share and self._shares.held_share(mine) < share
             self._standing[role] = (theirs, with_claim) if behind else None
         return self._standing[role]
 

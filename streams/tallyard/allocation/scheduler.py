@@ -22,7 +22,7 @@ from tallyard.allocation.revocation import Revoker
 from tallyard.allocation.round import Round
 from tallyard.allocation.shares import Shares
 from tallyard.allocation.starvation import StarvationGuard
-from tallyard.allocation.waitlist import Agenda, Line, Waitlist, is_unusual
+from tallyard.allocation.waitlist import Agenda, Line, Waitlist
 from tallyard.ledger import accounts
 from tallyard.ledger.claim import ClaimState
 from tallyard.model.commands import Pending
@@ -62,10 +62,15 @@ class Scheduler:
         self._adoptions: dict[str, dict[ClaimState, None]] = {}
         self._settings = ledger.settings
         self._expected: set[ClaimState] = set()
-        self._have_revoked: set[ClaimState] = set()
+        self._have_revoked: dict[ClaimState, None] = {}
+        """A claim revokes once in a round at most, which bounds the round."""
         self.quota_moved = False
         """Whether, in this round, anything happened that could give a role more quota."""
         ledger.changes.queue.update(dict.fromkeys(ledger.waiting.values()))
+        waitlist.sync()
+        for claim in ledger.waiting.values():
+            if claim.spec.adopt is not None:
+                self._adoptions.setdefault(claim.spec.adopt.node, {})[claim] = None
 
     def begin(self) -> None:
         """Catches up with the round's events."""
@@ -78,10 +83,6 @@ class Scheduler:
         if changes.policy or changes.reshaped:
             self._domains.forget()
             self._restless.notice_everything()
-        if changes.policy:
-            self._waitlist.sync()
-            self._waitlist.open_all()
-            self.guard.watch(self._waitlist.lines.values())
 
     def adopt_and_accept(self) -> None:
         """These come first: one runs already, and the other was promised its resources."""
@@ -104,6 +105,9 @@ class Scheduler:
                     changes.touched.update((ledger.nodes[name], None) for name in member.aside)
         ready = [name for node in changes.freed for name in node.holds] if ledger.holding else []
         self._catch_up()
+        if changes.policy:
+            self._waitlist.open_all()
+            self.guard.watch(self._waitlist.lines.values())
         self.guard.begin_round()
         self._guard()
         if ready:
@@ -113,6 +117,7 @@ class Scheduler:
         self._bind_all()
         while self._revoke_all():
             self._bind_all()
+        self._guard()
 
     def announce_waiting(self, claims: Iterable[ClaimState]) -> None:
         """Tells each of the round's new claims that is still waiting why."""
@@ -120,7 +125,8 @@ class Scheduler:
         for claim in claims:
             if self._ledger.waiting.get(claim.name) is claim:
                 expecting = claim in self._expected
-                alike = claim.spec.gang or self._waitlist.line_of.get(claim, claim), expecting
+                line = self._waitlist.line_of.get(claim)
+                alike = claim.spec.gang or line or claim, expecting
                 if alike not in verdicts:
                     verdicts[alike] = self.reasons.why_waiting(claim, expecting)
                 reason, detail = verdicts[alike]
@@ -128,8 +134,11 @@ class Scheduler:
 
     def offer(self) -> None:
         """The last step of a round."""
-        self._restless.notice(risen=self.offerer.decide(self.quota_moved))
+        self.offerer.decide(self.quota_moved)
         self._catch_up()
+        if self._have_revoked:
+            lines = map(self._waitlist.line_of.get, self._have_revoked)
+            self._restless.notice(lines=filter(None, lines))
         self._expected.clear()
         self._have_revoked.clear()
 
@@ -211,10 +220,10 @@ class Scheduler:
         for line in waitlist.hopeful_lines():
             if self._may_be_entitled(line):
                 owners.add(line)
-        while (line := owners.first()) is not None:
-            owners.discard(line)
-            if line.claims and self._try(line, only_entitled=True) and line.claims:
-                owners.add(line)
+        while (first := owners.first()) is not None:
+            owners.discard(first)
+            if first.claims and self._try(first, only_entitled=True) and first.claims:
+                owners.add(first)
 
     def _bind_all(self) -> None:
         self._catch_up()
@@ -227,7 +236,7 @@ class Scheduler:
         if head.hold is None and head.spec.gang is None and not self.plugins.active:
             request = self.fitter.request(head, line.demand)
             spot = self.placer.find(request)
-            seating = spot and [(head, spot)]
+            seating = [(head, spot)] if spot else None
         else:
             request, seating = self._find_carefully(head)
         if not seating:
@@ -256,7 +265,7 @@ class Scheduler:
             if head.spec.gang is not None:
                 return request, self._gangs.find(members, banned)
             spot = self.placer.find(request, veto=lambda s: (head.name, s.node.name) in banned)
-            return request, spot and [(head, spot)]
+            return request, [(head, spot)] if spot else None
 
     def _reserve_somewhere(self, head: ClaimState, seating: Seating | None) -> Seating | None:
         refused: Seating = []
@@ -282,7 +291,7 @@ class Scheduler:
         ranks = iter(self._free_ranks(seating[0][0])) if seating else iter(())
         for claim, spot in seating:
             if spot.node.offers:
-                with accounts.holds_lifted(ledger, [claim]):
+                with accounts.holds_lifted(ledger, ledger.gang_of(claim) if claim.hold else []):
                     doomed = self.offerer.in_the_way(spot)
                 self.offerer.rescind(doomed, "claimed")
             rank = next(ranks, None) if claim.spec.gang else None
@@ -315,17 +324,22 @@ class Scheduler:
             members = [member for member in ledger.gang_of(head) if member.grant is None]
             plan = revoker.plan(members, suspects)
             if plan is None:
-                outshared = revoker.was_outshared or suspects is not None
-                restless.rest(line, is_unusual(head) or self._may_be_entitled(line), outshared)
+                outshared = revoker.was_outshared
+                restless.rest(line, self._may_be_entitled(line), outshared, revoker.was_over_limit)
                 continue
             revoker.carry_out(plan)
             if plan.victims:
-                self._have_revoked.add(head)
+                self._have_revoked[head] = None
                 restless.notice(risen=[line.role])
             self._catch_up()
             if any(victim.grant is None for victim in plan.victims):
-                break  # one was in prebind, so its room is free already: bind before revoking more
-        self._expected = set(revoker.stop_expecting())
+                break  # one was in prebind, so its room is free already: bind first
+        self._expected = set(revoker.expecting)
+        restless.notice(
+            [ledger.nodes[claim.hold.node] for claim in revoker.expecting if claim.hold],
+            [ledger.roles[claim.spec.role] for claim in revoker.expecting],
+        )
+        revoker.stop_expecting()
         return ledger.command_seq > commands_before
 
     def _may_be_entitled(self, line: Line) -> bool:

@@ -1,7 +1,7 @@
 """Weighted dominant shares, exact, and the fair order that follows from them.
 
 A share is kept as floor(share * 2**232). Two different shares differ by more than 2**-232, since
-totals stay below 2**86 and weights below 2**30, so these integers order exactly as the fractions do.
+totals stay below 2**86 and weights below 2**30, so these order exactly as the fractions do.
 """
 
 from bisect import bisect_left, insort
@@ -71,18 +71,18 @@ class Shares:
             share = self._known[role] = self._dominant(_counted(role)) // role.weight
         return share
 
-    def share_if(self, party: Party, change: Amounts, sign: int = 1) -> int:
+    def held_share(self, party: Party, change: Amounts | None = None, sign: int = 1) -> int:
+        """Without offers, which must cost nobody running work, and after a supposed change."""
         role, own = party
-        counted = dict(_counted(role))
-        if own:
-            for child in role.children.values():
-                add_amounts(counted, _counted(child).items(), -1)
-        add_amounts(counted, change.items(), sign)
+        if not change and not own and not role.offered:
+            return self.share(role)
+        counted = _party_amounts(party, offers=False)
+        add_amounts(counted, (change or {}).items(), sign)
         return self._dominant(counted) // (UNIT if own else role.weight)
 
     def rank(self, role: Role, own: bool) -> Rank:
         if own:
-            return self.share_if((role, True), {}), role.own_turn
+            return self._dominant(_party_amounts((role, True), offers=True)) // UNIT, role.own_turn
         return self.share(role), role.turn
 
     def comes_before(self, first: Role, second: Role) -> bool:
@@ -109,12 +109,21 @@ def rivals(first: Role, second: Role) -> tuple[Party, Party]:
     return (first.path[-depth - 1], False), (second, True)
 
 
-def _counted(role: Role) -> Amounts:
+def _party_amounts(party: Party, offers: bool) -> Amounts:
+    role, own = party
+    counted = dict(_counted(role, offers))
+    for child in role.children.values() if own else ():
+        add_amounts(counted, _counted(child, offers).items(), -1)
+    return counted
+
+
+def _counted(role: Role, offers: bool = True) -> Amounts:
     if not role.leaving and not role.offered:
         return role.used
     counted = dict(role.used)
     add_amounts(counted, role.leaving.items(), -1)
-    add_amounts(counted, role.offered.items())
+    if offers:
+        add_amounts(counted, role.offered.items())
     return counted
 
 

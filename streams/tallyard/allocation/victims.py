@@ -193,13 +193,11 @@ class Plan:
         return spot if spot and (despite_set_aside or self._placer.allows(request, spot)) else None
 
     def _room(self, node: Node, extra: list[ClaimState]) -> Room:
-        if node.future is None:
-            node.future = node.future_room()
         gone = [c for c in node.claims.values() if c in self._gone] if self._gone else []
         gone += [claim for claim in extra if claim not in self._gone]
         if not gone and node not in self._seats_on:
-            return node.future
-        room = node.future.copy()
+            return node.future_view()
+        room = node.future_view().copy()
         for claim in gone:
             room.take(claim.placed, -1)
         for spot in self._seats_on.get(node, ()):

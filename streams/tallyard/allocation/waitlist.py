@@ -150,7 +150,7 @@ class Waitlist:
 
     def sync(self) -> None:
         queue = self._ledger.changes.queue
-        gangs = {}
+        gangs: dict[str, None] = {}
         # All leave before any joins: a role may have ended and been made anew in between.
         for claim in queue:
             if claim.spec.gang is not None:

@@ -154,7 +154,8 @@ def add_borrower(state: State, claim: ClaimState) -> None:
 
 def remove_borrower(state: State, claim: ClaimState) -> None:
     peers = state.borrowers.get(claim.spec.priority)
-    if peers is not None and peers.pop(claim.name, None):
+    if peers is not None and claim.name in peers:
+        del peers[claim.name]
         if not peers:
             del state.borrowers[claim.spec.priority]
         for level in state.roles[claim.spec.role].path:

@@ -44,7 +44,7 @@ class Changes:
         self.reshaped: dict[Node, None] = {}
         """Nodes that came, went or changed by a node event in this round."""
         self.policy = False
-        """Whether a role or a pool setting was set in this round."""
+        """Whether this round set a role, a pool setting, or a role's first reservation."""
         self.frameworks = False
         """Whether a framework may want offers of any node that it did not want before."""
 

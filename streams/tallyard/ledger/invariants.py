@@ -127,7 +127,7 @@ def _check_grant(ledger: Ledger, grant: Grant) -> None:
     _require(grant.attempt == claim.attempt + 1, "wrong attempt")
     _require(grant.adopted == (spec.adopt is not None), "wrongly marked as adopted")
     if not grant.adopted:
-        with accounts.holds_lifted(ledger, [claim]):
+        with accounts.holds_lifted(ledger, ledger.gang_of(claim) if claim.hold else []):
             _check_fit(ledger, node, claim, grant)
 
 

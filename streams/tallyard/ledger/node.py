@@ -43,7 +43,7 @@ class Node:
         self.room = self.empty_room()
         """What a claim could be given now."""
         self.future: Room | None = None
-        """`future_room`, for those who only read it; forgotten at any change."""
+        """Kept by `future_view`, and forgotten at any change."""
 
     def empty_room(self) -> Room:
         capacity, banks = self.spec.resources, {}
@@ -62,6 +62,12 @@ class Node:
         for hold in self.holds.values():
             room.take(hold)
         return room
+
+    def future_view(self) -> Room:
+        """`future_room` for those who only read it."""
+        if self.future is None:
+            self.future = self.future_room()
+        return self.future
 
     def recount(self) -> None:
         room = self.empty_room()

@@ -28,6 +28,8 @@ from tallyard.model.values import MAX_DEVICES
 
 
 def on_node_up(state: State, event: NodeUp) -> None:
+    if event.reservations and not event.reservations.keys() <= state.reserved_roles.keys():
+        state.changes.policy = True
     node = state.nodes.get(event.node)
     if node is None:
         slot = heappop(state.free_slots) if state.free_slots else len(state.slots)

@@ -1,0 +1,195 @@
+"""The fewest moves of claims that would leave a node empty. It changes nothing."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from tallyard.allocation.quota import FREE_TERMS
+from tallyard.allocation.request import Request, Spot, Way
+from tallyard.allocation.scheduler import Scheduler
+from tallyard.ledger.claim import ClaimState
+from tallyard.ledger.ledger import Ledger
+from tallyard.ledger.node import Node
+from tallyard.ledger.room import Footprint, Room
+from tallyard.model.resources import Resources
+from tallyard.model.values import Devices
+from tallyard.placement.demand import Demand
+from tallyard.placement.index import SKIP, Skip
+
+MOST_STEPS = 200_000
+MOST_DETOURS = 2
+"""How many claims of other nodes may be moved to make room."""
+_STEPS_A_NODE = 10_000
+
+
+class Move(msgspec.Struct, frozen=True, omit_defaults=True, rename={"source": "from"}):
+    claim: str
+    source: str
+    to: str
+    resources: Resources
+    devices: Devices | None = None
+
+
+class Proposal(msgspec.Struct, frozen=True):
+    pool: str
+    node: str | None
+    """The node that the moves would free; None if no way was found."""
+    moves: tuple[Move, ...]
+    """Each fits once those before it have been made."""
+    already_empty: int
+    complete: bool
+    """False if the search was cut short, so that a shorter way may exist."""
+
+
+def propose(ledger: Ledger, scheduler: Scheduler, candidates: list[Node]) -> Proposal:
+    """Claims go only to nodes that are in use, since filling an empty one would gain nothing."""
+    search = _Search(ledger, scheduler)
+    in_use = sorted(filter(_staying, candidates), key=lambda n: (len(_staying(n)), n.slot))
+    movable = [node for node in in_use if all(map(_is_movable, _staying(node)))]
+    best: tuple[str, list[Move]] | None = None
+    for detours in range(MOST_DETOURS + 1):
+        for node in movable:
+            if best is not None and len(_staying(node)) + detours >= len(best[1]):
+                break
+            if (moves := search.empty(node, detours)) is not None:
+                best = node.name, moves
+    name, moves = best or (None, [])
+    return Proposal(ledger.pool, name, tuple(moves), len(candidates) - len(in_use), search.complete)
+
+
+def _staying(node: Node) -> list[ClaimState]:
+    return [claim for claim in node.claims.values() if claim.revoked is None]
+
+
+def _is_movable(claim: ClaimState) -> bool:
+    """Others may share a claim's structured devices, so those stay where they are."""
+    return not claim.spec.device_claims and claim.spec.blocked is None
+
+
+class _Search:
+    def __init__(self, ledger: Ledger, scheduler: Scheduler) -> None:
+        self._ledger, self._index, self._fitter = ledger, scheduler.index, scheduler.fitter
+        self.complete = True
+        self._steps = self._limit = 0
+        self._rooms: dict[Node, Room] = {}
+        self._made: dict[ClaimState, Spot] = {}
+
+    def empty(self, node: Node, detours: int) -> list[Move] | None:
+        self._freed, self._limit = node, min(MOST_STEPS, self._steps + _STEPS_A_NODE)
+        self._rooms, self._made = {}, {}
+        claims = sorted(_staying(node), key=lambda claim: (-_bulk(node, claim), claim.arrival))
+        self._targets_tried = len(claims) + detours
+        if not self._place(claims, detours):
+            return None
+        return [
+            Move(claim.name, claim.placed.node, spot.node.name, spot.resources, spot.devices)
+            for claim, spot in self._made.items()
+        ]
+
+    def _place(self, claims: list[ClaimState], detours: int) -> bool:
+        """Depth first, with a stack of its own since a node may hold thousands of claims."""
+        stack = [self._options(claims[0], detours)]
+        while stack:
+            left = next(stack[-1], None)
+            if left is None:
+                stack.pop()
+            elif len(stack) == len(claims):
+                return True
+            else:
+                stack.append(self._options(claims[len(stack)], left))
+        return False
+
+    def _options(self, claim: ClaimState, detours: int) -> Iterator[int]:
+        """Makes each possible move in turn, undoing the last; yields the detours still allowed."""
+        for _ in self._moves(claim):
+            yield detours
+        if not detours:
+            return
+        for node in self._index.nearest(self._demand(claim)):
+            if self._spent():
+                return
+            if self._is_target(claim, node):
+                yield from self._after_clearing(claim, node, _staying(node), detours)
+
+    def _after_clearing(
+        self, claim: ClaimState, node: Node, others: list[ClaimState], detours: int
+    ) -> Iterator[int]:
+        for number, other in enumerate(others):
+            if other in self._made or not _is_movable(other):
+                continue
+            for _ in self._moves(other):
+                if (spot := self._spot(claim, node)) is not None:
+                    yield from (detours - 1 for _ in self._make(claim, spot))
+                if detours > 1:
+                    yield from self._after_clearing(claim, node, others[number + 1 :], detours - 1)
+
+    def _moves(self, claim: ClaimState) -> Iterator[None]:
+        """The other moves can spoil only so many targets, so one more than that is enough."""
+        spots = [spot for node in self._rooms if (spot := self._spot(claim, node)) is not None]
+        wanted = len(spots) + self._targets_tried
+
+        def collect(node: Node) -> bool | Skip:
+            if node not in self._rooms and (spot := self._spot(claim, node)) is not None:
+                spots.append(spot)
+            return len(spots) >= wanted or self._spent() or SKIP
+
+        if not self._spent():
+            self._index.first(self._demand(claim), collect, "defrag")
+        for spot in spots:
+            if self._spent():
+                return
+            yield from self._make(claim, spot)
+
+    def _make(self, claim: ClaimState, spot: Spot) -> Iterator[None]:
+        before = self._rooms
+        self._rooms = dict(before)
+        changes: list[tuple[Node, Footprint, int]] = [(spot.node, spot, 1)]
+        changes.append((self._ledger.nodes[claim.placed.node], claim.placed, -1))
+        for node, footprint, sign in changes:
+            room = self._rooms[node] = before.get(node, node.room).copy()
+            room.take(footprint, sign)
+        self._made[claim] = spot
+        yield
+        del self._made[claim]
+        self._rooms = before
+
+    def _demand(self, claim: ClaimState) -> Demand:
+        grant, spec = claim.placed, claim.spec
+        physical = spec.resources - grant.scavenged
+        return Demand(physical, grant.scavenged, spec.constraints(), spec.links)
+
+    def _is_target(self, claim: ClaimState, node: Node) -> bool:
+        home, gang = self._ledger.nodes[claim.placed.node], claim.spec.gang
+        if node in (self._freed, home) or not _staying(node) or node.holds or node.aside_for:
+            return False
+        same = gang and gang.same
+        return not same or node.spec.labels.get(same) == home.spec.labels.get(same)
+
+    def _spot(self, claim: ClaimState, node: Node) -> Spot | None:
+        self._steps += 1
+        # A move leaves every role's use as it is, so quota is not asked; reservations are.
+        ways: tuple[Way, ...] = (("lent", "own"), ("lent", "unreserved"))
+        if claim.placed.tier != "firm":
+            ways += (("lent", "borrowed"),)
+        role = self._ledger.roles[claim.spec.role]
+        request = Request(claim, role, self._demand(claim), FREE_TERMS, ways)
+        if not self._is_target(claim, node) or not self._fitter.admits(request, node):
+            return None
+        arrived = [other for other, spot in self._made.items() if spot.node is node]
+        taken = [port for other in arrived for port in other.spec.host_ports]
+        if any(mine.clashes_with(theirs) for mine in claim.spec.host_ports for theirs in taken):
+            return None
+        gone = tuple(other for other in self._made if other.placed.node == node.name)
+        return self._fitter.fit(request, node, self._rooms.get(node, node.room), gone)
+
+    def _spent(self) -> bool:
+        self._steps += 1
+        self.complete &= self._steps < self._limit
+        return self._steps >= self._limit
+
+
+def _bulk(node: Node, claim: ClaimState) -> int:
+    """Its largest part of the node, in thousandths: the bulkiest is the likeliest not to fit."""
+    capacity = node.spec.resources.amounts
+    parts = (1000 * amount // capacity.get(name, 1) for name, amount in claim.spec.resources.items)
+    return max(parts, default=0)
