@@ -68,12 +68,12 @@ async def take(stream, count):
         return [await anext(stream) for _ in range(count)]
 
 
-async def produce(kafka, kind, partition, *values, headers=None):
+async def produce(kafka, kind, partition, *values, key=b"default", headers=None):
     """As any other Kafka client would. Returns the offsets."""
     values = [json.dumps(v).encode() if isinstance(v, dict) else v for v in values]
     async with AIOKafkaProducer(**kafka.client_settings(), max_request_size=4 << 20) as producer:
         topic = kafka.topic(kind)
-        sent = [await producer.send(topic, v, b"k", partition, headers=headers) for v in values]
+        sent = [await producer.send(topic, v, key, partition, headers=headers) for v in values]
         return [(await receipt).offset for receipt in sent]
 
 

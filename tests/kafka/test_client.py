@@ -41,7 +41,7 @@ from tests.support.needs import ROOT
 
 async def publish(kafka, *seqs, pool="default", partition=HOME):
     made = [Pending(pool=pool, time=0, seq=n, claim="c", reason="gang", detail="") for n in seqs]
-    await produce(kafka, "commands", partition, *map(encode, made))
+    await produce(kafka, "commands", partition, *map(encode, made), key=pool.encode())
 
 
 async def seqs(stream):

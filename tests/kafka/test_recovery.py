@@ -6,8 +6,10 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from tallyard.agents import snapshots
 from tallyard.errors import TallyardError
+from tallyard.formats.journal_file import read_journal
 from tallyard.formats.journal_topic import Snapshot, pack, split, unpack
-from tallyard.kafka.journal import current_ledgers, read_snapshots
+from tallyard.kafka.archive import archive
+from tallyard.kafka.journal import apply_round, current_ledgers, read_snapshots
 from tallyard.kafka.reader import open_topic, spans
 from tallyard.kafka.topics import (
     ALL_TOPICS,
@@ -17,8 +19,7 @@ from tallyard.kafka.topics import (
     partition_counts,
     topic_faults,
 )
-from tallyard.ledger.ledger import Ledger
-from tallyard.ledger.snapshot import dump, load
+from tallyard.ledger.snapshot import load
 from tests.kafka.helpers import (
     HOME,
     brief,
@@ -31,6 +32,7 @@ from tests.kafka.helpers import (
     sample,
     take,
 )
+from tests.support.kafka import run_tallyard
 
 
 async def saved(kafka):
@@ -72,11 +74,11 @@ async def test_recovery_needs_no_journal_behind_the_snapshot(
 ):
     monkeypatch.setattr(snapshots, "_FORK_FROM", fork_from)
     await fill_with_snapshots(kafka, client, commands, 2)
-    replayed = Ledger("default")
+    replayed = {}
     for record in await journal(kafka):
-        replayed.replay(record)
+        apply_round(replayed, record)
     newest = (await saved(kafka))[0]
-    assert newest.ledgers == {"default": dump(replayed)}
+    assert load(newest.ledgers["default"]).hash == replayed["default"].hash
     await delete_before(kafka, "journal", HOME, newest.journal_offset)
     await assert_recovers_full(kafka, client, commands)
     assert (await current_ledgers(kafka))["default"].command_seq == 3
@@ -89,7 +91,7 @@ async def test_a_damaged_snapshot_falls_back_to_the_one_before(kafka, client, co
     empty = unpack(split(pack(good._replace(ledgers={})))[0])
     damaged = [
         pack(empty._replace(checksum=1)),
-        pack(empty._replace(part=1, parts=2)),
+        *split(b"no snapshot"),
         *split(pack(Snapshot(good.journal_offset, good.offsets, {"default": b"no ledger"}))),
         b"foreign",
     ]
@@ -104,7 +106,7 @@ async def test_with_no_good_snapshot_the_journal_serves_if_it_is_whole(kafka, cl
     await delete_before(kafka, "snapshots", HOME, offset)
     await assert_recovers_full(kafka, client, commands)
     await delete_before(kafka, "journal", HOME, 3)
-    assert "does not reach back to offset 0" in await refusal(kafka)
+    assert "does not hold offset 0" in await refusal(kafka)
 
 
 async def test_old_snapshots_are_deleted(kafka, client, commands):
@@ -184,3 +186,19 @@ async def test_unequal_or_changed_partition_counts_are_refused(kafka, client):
 async def test_two_creators_at_once_agree_on_the_partition_count(kafka):
     found = await asyncio.gather(*(ensure_topics(kafka, partitions=n) for n in (1, 2)))
     assert len({count for counts in found for count in counts.values()}) == 1
+
+
+async def test_archives_and_the_trimmed_journal_hold_each_round_once(
+    kafka, client, commands, tmp_path
+):
+    path = tmp_path / "old.avro"
+    assert await asyncio.to_thread(archive, kafka, path) == 0 and not path.exists()
+    await fill_with_snapshots(kafka, client, commands, 3)
+    whole = await journal(kafka)
+    moved = await asyncio.to_thread(archive, kafka, path)
+    assert 0 < moved < len(whole)
+    assert [*read_journal(path), *await journal(kafka)] == whole
+    with pytest.raises(TallyardError, match="never written over"):
+        archive(kafka, path)
+    await assert_recovers_full(kafka, client, commands)
+    await asyncio.to_thread(run_tallyard, kafka, "audit", "--archive", path)

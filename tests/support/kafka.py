@@ -1,6 +1,7 @@
 """A real Kafka for the whole test run, and workers on topics of each test's own."""
 
 import os
+import re
 import subprocess
 import time
 import urllib.request
@@ -65,6 +66,11 @@ class Worker:
                 return reply.read().decode()
         except OSError:
             return None
+
+    def metric(self, name):
+        """The value of `tallyard_<name>`; 0 while the worker does not answer."""
+        found = re.search(f"^tallyard_{re.escape(name)} (.*)", self.get("/metrics") or "", re.M)
+        return float(found[1]) if found else 0
 
     def wait_ready(self):
         def is_ready():

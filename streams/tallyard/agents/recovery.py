@@ -34,7 +34,7 @@ async def recover(
         start, offsets, ledgers = await restore(snapshots, partition)
     if not retained["journal"].start <= start <= journal_end:
         raise TallyardError(
-            f"{kafka.topic('journal')} partition {partition} does not reach back to offset {start}, "
+            f"{kafka.topic('journal')} partition {partition} does not hold offset {start}, "
             "where its newest good snapshot ends; restore the topics from a copy, "
             "or move to a new --prefix"
         )

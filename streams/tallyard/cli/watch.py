@@ -5,32 +5,14 @@ import sys
 from typing import Annotated
 
 import typer
-from msgspec.structs import asdict
 
 from tallyard.cli.options import with_connection
-from tallyard.cli.output import human_resources, human_time, plain, print_json
+from tallyard.cli.output import human_command, print_json
 from tallyard.client import Client
 from tallyard.kafka.connection import Connection
 from tallyard.kafka.topics import partition_counts
-from tallyard.model.commands import AnyCommand
 
 app = typer.Typer(add_completion=False)
-
-_SHOWN = {
-    "claim": "{}",
-    "offer": "{}",
-    "framework": "of {}",
-    "node": "on {}",
-    "resources": "({})",
-    "devices": "devices {}",
-    "tier": "{}",
-    "reason": "- {}",
-    "detail": "- {}",
-    "gainer": "for {}",
-    "topic": "at {}",
-    "partition": "partition {}",
-    "offset": "offset {}",
-}
 
 
 @app.command()
@@ -57,19 +39,6 @@ def watch(
                 if json:
                     print_json(command)
                 else:
-                    print(plain(_sentence(command)), flush=True)
+                    print(human_command(command), flush=True)
 
     asyncio.run(run())
-
-
-def _sentence(command: AnyCommand) -> str:
-    fields = asdict(command)
-    if "resources" in fields:
-        fields["resources"] = human_resources(fields["resources"])
-    if devices := fields.get("devices"):
-        fields["devices"] = " ".join(",".join(map(str, numbers)) for numbers in devices.values())
-    words = [
-        form.format(fields[n]) for n, form in _SHOWN.items() if fields.get(n) not in (None, "")
-    ]
-    kind = command.__struct_config__.tag
-    return f"{human_time(command.time)} {command.pool} #{command.seq} {kind} {' '.join(words)}"

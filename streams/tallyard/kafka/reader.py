@@ -35,6 +35,10 @@ class TopicMissing(TallyardError):
     """No worker has run with this prefix yet, or this user may not see the topic."""
 
 
+class MessagesDeleted(TallyardError):
+    """Retention, or an operator, was ahead of the reader."""
+
+
 class TopicReader:
     """One read at a time. Made by `open_topic`."""
 
@@ -94,7 +98,7 @@ class TopicReader:
             return _by_partition(await self._consumer.getmany(timeout_ms=self._poll_ms))
         except OffsetOutOfRangeError as error:
             place, offset = next(iter(error.args[0].items()))
-            raise TallyardError(
+            raise MessagesDeleted(
                 f"{self.topic} partition {place.partition} no longer has offset {offset}; "
                 "its messages were deleted before they were read"
             ) from None
@@ -106,7 +110,13 @@ class TopicReader:
         while end > first:
             start = max(first, end - step)
             window = self.batches({partition: start}, {partition: end})
-            for message in reversed([message async for batch in window for message in batch]):
+            try:
+                messages = [message async for batch in window for message in batch]
+            except MessagesDeleted:
+                if first == (first := (await self.starts())[partition]):
+                    raise
+                continue
+            for message in reversed(messages):
                 yield message
             end, step = start, min(step * 2, most)
 

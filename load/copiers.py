@@ -1,0 +1,65 @@
+"""The baselines of load.pipeline. Each copies PREFIX.claims to PREFIX.commands, unread.
+
+python -m load.copiers faust|transactional|transactional-tuned BROKERS PREFIX
+"""
+
+import asyncio
+import sys
+
+import aiokafka.producer.sender
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+
+
+def plain_faust(brokers, prefix):
+    """As Faust's manual would have it: one agent, default settings, no transaction."""
+    import faust
+
+    app = faust.App(
+        f"{prefix}-copy",
+        broker=f"kafka://{brokers}",
+        value_serializer="raw",
+        web_enabled=False,
+        topic_allow_declare=False,
+        topic_disable_leader=True,
+    )
+    target = app.topic(f"{prefix}.commands")
+
+    @app.agent(app.topic(f"{prefix}.claims"))
+    async def copy(values):
+        async for value in values:
+            await target.send(value=value)
+
+    faust.Worker(app, loglevel="ERROR", quiet=True).execute_from_commandline()
+
+
+async def transactional(brokers, prefix):
+    """The loop of aiokafka's manual: fetch, begin, send, send the offsets, commit."""
+    consumer = AIOKafkaConsumer(
+        f"{prefix}.claims",
+        bootstrap_servers=brokers,
+        group_id=prefix,
+        enable_auto_commit=False,
+        auto_offset_reset="earliest",
+        isolation_level="read_committed",
+    )
+    producer = AIOKafkaProducer(bootstrap_servers=brokers, transactional_id=prefix)
+    async with consumer, producer:
+        while True:
+            if not (fetched := await consumer.getmany(timeout_ms=1000)):
+                continue
+            async with producer.transaction():
+                for place, messages in fetched.items():
+                    for message in messages:
+                        await producer.send(f"{prefix}.commands", message.value, None, place[1])
+                offsets = {place: messages[-1].offset + 1 for place, messages in fetched.items()}
+                await producer.send_offsets_to_transaction(offsets, prefix)
+
+
+if __name__ == "__main__":
+    kind, *arguments = sys.argv[1:]
+    if kind == "faust":
+        plain_faust(*arguments)
+    else:
+        if kind == "transactional-tuned":
+            aiokafka.producer.sender.BACKOFF_OVERRIDE = 0.002  # As the worker sets it.
+        asyncio.run(transactional(*arguments))
