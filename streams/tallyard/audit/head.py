@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterable, Mapping
 
 from tallyard.errors import TallyardError
-from tallyard.model.record import Record
 from tallyard.model.values import excerpt
 
 LEAST_DIGITS = 16
@@ -34,10 +33,7 @@ class Expected:
         """By pool, the last round that an expected hash vouches for."""
         self._lengths = sorted(set(map(len, parts)))
 
-    def see(self, record: Record) -> None:
-        self.see_hash(record.pool, record.seq, record.hash)
-
-    def see_hash(self, pool: str, seq: int, digest: str) -> None:
+    def see(self, pool: str, seq: int, digest: str) -> None:
         for length in self._lengths:
             if digest[:length] in self.missing:
                 self.missing.remove(digest[:length])

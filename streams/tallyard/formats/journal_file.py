@@ -19,6 +19,7 @@ from tallyard.errors import TallyardError
 from tallyard.formats import schemas, wire
 from tallyard.formats.json_form import record_from_json, shorten, to_json
 from tallyard.formats.text import MAX_LINE_LENGTH, Path, name_of, open_bytes, read_lines
+from tallyard.model.defaults import restore_defaults
 from tallyard.model.record import Record
 
 Format = Literal["avro", "jsonl"]
@@ -177,6 +178,7 @@ def write_journal(path: Path, records: Iterable[Record], form: Format | None = N
             return _write_container(out, records)
         count = 0
         for record in records:
+            restore_defaults((record,))
             out.write(to_json(record) + b"\n")
             count += 1
         return count

@@ -1,0 +1,53 @@
+"""`tallyard audit`: verifies the journal."""
+
+import gc
+from typing import Annotated
+
+import typer
+
+from tallyard.cli.journal_options import Archives, AsJson
+from tallyard.cli.options import with_connection
+from tallyard.cli.output import print_json, progress
+from tallyard.cli.show.verdict import incomplete, show_verdict
+from tallyard.kafka.connection import Connection
+
+app = typer.Typer(add_completion=False)
+
+_COLLECT_AFTER = 100_000
+
+
+@app.command()
+@with_connection
+def audit(
+    kafka: Connection,
+    files: Annotated[
+        list[str] | None,
+        typer.Argument(help="Journal files, oldest first (- for input). With none, the topics."),
+    ] = None,
+    archives: Archives = None,
+    expect: Annotated[
+        list[str] | None,
+        typer.Option(metavar="HEAD", help="A head from an earlier audit: it must still be there."),
+    ] = None,
+    decide: Annotated[bool, typer.Option(help="Decide each round again, and compare.")] = True,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit 1 if a check could not cover every round.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Verify the journal. Exits 0 if it is sound; 1, naming the first bad round, if not."""
+    from tallyard.audit.auditor import Auditor
+    from tallyard.audit.files import audit_files
+
+    gc.set_threshold(_COLLECT_AFTER)  # A ledger is many long-lived objects, and few cycles.
+    with progress("rounds") as advance:
+        auditor = Auditor(expect or (), decide, advance)
+        if files:
+            verdict = audit_files([*(archives or ()), *files], auditor)
+        else:
+            from tallyard.audit.topics import audit_topics
+
+            verdict = audit_topics(kafka, archives or (), auditor)
+    (print_json if as_json else show_verdict)(verdict)
+    if not verdict.sound or (strict and incomplete(verdict)):
+        raise typer.Exit(1)
