@@ -56,7 +56,7 @@ def test_every_form_reads_alike(read, content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("kind: Pod\nmetadata:\n\tname: a", r"in.yaml:3: not YAML"),
+        ("kind: Pod\nmetadata:\n\tname: a", r"in.yaml:3: not YAML.*not tabs"),
         ('{"kind": "Pod",\n"metadata": ', r"in.yaml:2: not JSON"),
         ("NAME READY\nweb 1/1", "document 1 is not a Kubernetes object"),
         ("kind: List\nitems: [{}]", "item 1 is not a Kubernetes object"),
@@ -82,6 +82,11 @@ def test_bad_input_gets_one_line_with_cause_and_place(read, content, message):
     with pytest.raises(TallyardError, match=message) as caught:
         read(content)
     assert "in.yaml" in str(caught.value) and "\n" not in str(caught.value)
+
+
+def test_an_empty_file_gives_a_warning(read, caplog):
+    assert read("") == []
+    assert "in.yaml is empty" in caplog.text
 
 
 def test_the_command_joins_files_and_standard_input_and_warns_apart(tmp_path):

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from itertools import pairwise
 
 import pytest
 
@@ -34,6 +35,8 @@ def verdict(expression):
         '!has(device.attributes["unknown"].a) && device.capacity["nor-this"].size() == 0',
         "A.?missing.orValue(7) == 7",
         "A.missing || true",
+        'device.attributes["x"].map(k, k).sort()[0] == "firmware" && [2, 1].map(n, n)[0] == 2',
+        'device.attributes["x"].filter(k, k != "rank").map(k, k.size()).max() == 8',
         'cel.bind(m, A.model, m.upperAscii().split("-")[1] == "810E")',
         'A.model.find("(8)[0-9]+") == "810" && A.model.findAll("[(p]", 1) == ["p"]',
         'C.memory == quantity("81920Mi") && C.memory.isGreaterThan(quantity("85G"))',
@@ -61,7 +64,9 @@ def test_true_as_in_kubernetes(expression):
         ('C.memory > quantity("1")', "does not compile"),
         ('C.memory.isLessThan(quantity("lots"))', "not a quantity"),
         ("A.firmware.isLessThan(C.memory)", "expected a semver"),
-        ("lists.range(200).all(a, lists.range(200).all(b, true))", "budget"),
+        ("lists.range(200).all(a, lists.range(200).all(b, true))", "too many steps"),
+        ('device.attributes["x"].map(k, k)[0] == "rank"', "no fixed order"),
+        ('cel.bind(keys, {"a": 1, "b": 2}.filter(k, true), keys.join() == "ab")', "no fixed order"),
         ("(" * 500 + "true" + ")" * 500, "does not compile"),
     ],
 )
@@ -107,7 +112,7 @@ def test_equal_devices_are_evaluated_once():
 def test_versions_sort_by_precedence():
     labels = ["alpha", "alpha.1", "alpha.beta", "beta", "beta.2", "beta.11", "rc.1"]
     ordered = ["0.9.9", *(f"1.0.0-{label}" for label in labels), "1.0.0", "1.2.0", "1.10.0"]
-    assert sorted(ordered[::-1], key=parse_version) == ordered
+    assert all(a < b for a, b in pairwise(map(parse_version, ordered)))
     assert [normalize_version(v) for v in ("v1", "01.00", "1.2.03-x")] == [
         "1.0.0",
         "1.0.0",

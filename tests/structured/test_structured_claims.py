@@ -1,8 +1,13 @@
 """Structured devices through the engine."""
 
+from functools import partial
+
+import msgspec
 import pytest
 
+from tallyard.allocation.structured import DeviceSolver
 from tallyard.model.commands import Bind, Pending, Reject, Revoke
+from tallyard.model.structured import DeviceClaim
 from tests.support.device_pool import ATTRIBUTES, DRIVER, device, given, request, wish
 
 FAST = f"{ATTRIBUTES}.fast"
@@ -213,3 +218,14 @@ def test_devices_under_one_pcie_root_go_together(pool):
     root = "resource.kubernetes.io/pcieRoot"
     pool.node("n", [device(f"d{n}", **{root: name}) for n, name in enumerate("abcb")])
     assert given(pool.claim("a", wish("a", request(count=2)))) == ["d1", "d3"]
+
+
+def test_the_solver_can_refuse_a_set_that_an_empty_node_would_beat(pool):
+    pool.node("n", 4, topology={"links": PAIRED})
+    ledger = pool.engine.ledger
+    claims = (msgspec.convert(wish("pair", request(count=2)), DeviceClaim),)
+    solve = partial(DeviceSolver(ledger.inventory).solve, claims, ledger.nodes["n"])
+    assert solve(links="best") == solve() is not None
+    pool.claim("a", wish("a", request(count=2)))
+    assert solve() is not None
+    assert solve(links="best") is None

@@ -9,7 +9,9 @@ import yaml
 
 from tallyard.errors import TallyardError
 from tallyard.formats.text import Path, name_of, read_text
+from tallyard.kubernetes.annotations import log
 from tallyard.kubernetes.cluster import Object
+from tallyard.model.values import excerpt
 
 MAX_DEPTH = 200
 MAX_ALIASED_VALUES = 1_000_000
@@ -39,7 +41,10 @@ for _tag in ("int", "float"):
 def read_objects(path: Path) -> Iterator[Object]:
     """Each object has a `kind` and `metadata`. Raises TallyardError, naming the place."""
     where = name_of(path)
-    for number, document in enumerate(_documents(read_text(path), where), 1):
+    documents = _documents(read_text(path), where)
+    if not any(documents):
+        log.warning("%s is empty", where)
+    for number, document in enumerate(documents, 1):
         yield from _unpack(document, f"{where}: document {number}", {})
 
 
@@ -54,13 +59,21 @@ def _documents(text: str, where: str) -> list[Any]:
         _check_yaml_size(text, where)
         return list(yaml.load_all(text, _Loader))
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise TallyardError(json_error or f"{where}:{line}: not YAML: {error.problem}") from None
+        raise TallyardError(json_error or f"{where}:{_explain(error, text)}") from None
     except (yaml.YAMLError, ValueError, LookupError) as error:
         cause = str(error).partition("\n")[0]
         raise TallyardError(json_error or f"{where}: not YAML or JSON: {cause}") from None
     except RecursionError:
         raise _too_deep(where) from None
+
+
+def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
+    number = error.problem_mark.line if error.problem_mark else 0
+    line = "".join(text.split("\n", number + 1)[number : number + 1])
+    hint = "; indent with spaces, not tabs" if line.lstrip(" ").startswith("\t") else ""
+    if "\xa0" in text:
+        hint += "; the file has no-break spaces, which YAML does not take for spaces"
+    return f"{number + 1}: not YAML: {error.problem}, in {excerpt(line)}{hint}"
 
 
 def _json_documents(text: str, where: str) -> Iterator[Any]:

@@ -19,6 +19,7 @@ MAX_COST = 5_000_000
 _EXTENSIONS = ("optional", "bindings", "strings", "lists", "sets", "two-var-comprehensions")
 _MISSING_KEY = re.compile(r'Key not found in map : "(.*)"', re.DOTALL)
 _STATUS = re.compile(r"^[A-Z_]+: (?:ERROR: <input>:)?| \[[A-Z_]+\]$")
+_LOOP = re.compile(r"\.\s*(all|exists|exists_one|existsOne|filter|map|transform\w+)\s*\(")
 _MOST_UNKNOWN_DOMAINS = 32
 
 
@@ -45,6 +46,14 @@ def verdict(expression: str, device_facts: bytes) -> bool | str:
     program = _compile(expression)
     if isinstance(program, str):
         return program
+    found = _evaluate(program, device_facts)
+    if isinstance(found, str) and _LOOP.search(expression):
+        # Which of several errors a loop over a map meets first differs between processes.
+        return "a key is missing, a value is wrong, or its loops take too many steps"
+    return found
+
+
+def _evaluate(program: Any, device_facts: bytes) -> bool | str:
     device = msgspec.json.decode(device_facts)
     added: set[str] = set()
     while True:

@@ -1,7 +1,8 @@
 """The most that a compiled selector could cost, worked out before it ever runs.
 
 The CEL library limits loop steps but not the size of values, which a selector can double at each
-step. This reads the checked expression (`cel.expr.CheckedExpr`, in protobuf's wire format).
+step. It also walks a map in an order that differs between processes, which must reach no answer.
+This reads the checked expression (`cel.expr.CheckedExpr`, in protobuf's wire format).
 """
 
 from collections import defaultdict
@@ -18,6 +19,9 @@ _SCALAR = {"_==_", "_!=_", "_<_", "_<=_", "_>_", "_>=_", "_&&_", "_||_", "!_", "
 _SCALAR |= {"@not_strictly_false", "startsWith", "endsWith", "hasValue", "compareTo"}
 _PAIRWISE = {"matches", "contains", "indexOf", "lastIndexOf", "find", "findAll", "replace"}
 _PAIRWISE |= {"distinct", "sets.contains", "sets.equivalent", "sets.intersects"}
+_ORDER_BLIND = {"size", "@in", "min", "max", "sort", "sets.contains", "sets.equivalent"}
+_ORDER_BLIND |= {"sets.intersects"}
+_MAKE_LISTS = {b"split", b"findAll", b"lists.range", b"sort"}
 
 
 class _Size(NamedTuple):
@@ -25,6 +29,8 @@ class _Size(NamedTuple):
 
     length: int
     item: "_Size | None" = None
+    shuffled: bool = False
+    """A list made by walking what may be a map."""
 
     def weight(self) -> int:
         return self.length * (1 + self.item.weight() if self.item else 1)
@@ -65,7 +71,10 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
 
 
 def worst_cost(serialized: bytes) -> int:
-    """One for each operation, and one for each ten characters or items that it handles."""
+    """One for each operation, and one for each ten characters or items that it handles.
+
+    Raises ValueError for a selector that is too deep, or whose answer could vary.
+    """
     root = _Message(_Message(serialized).part(2)).part(4)
     return _estimate(root, {b"device": _DEVICE}, 0)[0]
 
@@ -89,12 +98,14 @@ def _estimate(data: bytes, scope: _Scope, depth: int) -> tuple[int, _Size]:
         children = body.parts[1] + (body.parts[3] if kind == 6 else [])
     found = [_estimate(child, scope, depth + 1) for child in children]
     cost, sizes = 1 + sum(cost for cost, _ in found), [size for _, size in found]
+    function = body.part(2).decode() if kind == 6 else ""
+    if function not in _ORDER_BLIND and any(size.shuffled for size in sizes):
+        raise ValueError("a list made from a map has no fixed order; `sort()` it first")
     if kind == 5:  # a field
         is_driver = sizes[0] == _DEVICE and body.part(2) == b"driver"
         return cost, _WORD if is_driver else sizes[0].item or _ONE
     if kind != 6:  # a list or a map
         return cost, _Size(len(sizes), reduce(_either, sizes, _ONE))
-    function = body.part(2).decode()
     if function == "lists.range":
         length = _Message(_Message(children[0]).part(3)).numbers.get(3, _LONGEST_RANGE)
         return cost + length, _Size(length, _ONE)
@@ -144,9 +155,17 @@ def _loop(body: _Message, scope: _Scope, depth: int) -> tuple[int, _Size]:
     step_cost, stepped = _estimate(body.part(6), inner, depth)
     # Macros only append to their result, so it grows by at most the same in every step.
     grown = start.length + over.length * max(0, stepped.length - start.length)
-    total = _Size(grown, _either(start, stepped).item)
+    makes_list = 7 in _Message(body.part(4)).parts and not _is_list(body.part(2))
+    shuffled = start.shuffled or (makes_list and over.length > 0)
+    total = _Size(grown, _either(start, stepped).item, shuffled)
     result_cost, result = _estimate(body.part(7), scope | {body.part(3): total}, depth)
     return range_cost + start_cost + over.length * (step_cost + 2) + result_cost, result
+
+
+def _is_list(data: bytes) -> bool:
+    """Whether it is plainly one."""
+    parts = _Message(data).parts
+    return 7 in parts or _Message(b"".join(parts[6])).part(2) in _MAKE_LISTS
 
 
 def _either(one: _Size, other: _Size) -> _Size:

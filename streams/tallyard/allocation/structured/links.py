@@ -23,7 +23,7 @@ def best_linked(
     counts: list[int], ways: list[tuple[list[int], list[int]]], graph: Graph
 ) -> list[int]:
     """Each way is the requests' candidates and one valid matching. Of equals, the first wins."""
-    wiring, links = _prepare(graph)
+    wiring, links, _ = _prepare(graph)
     steps, found = Steps(MAX_STEPS), []
     for masks, given in ways[:MAX_WAYS]:
         # The best of all candidates, whoever may use them, is usually valid and needs no search.
@@ -36,9 +36,16 @@ def best_linked(
     return max(found, key=lambda given: _link_sum(sum(given), links))
 
 
+def link_quality(devices: int, graph: Graph) -> int:
+    """Orders sets of one size by their sum of pair weights, NUMA aside."""
+    _, links, step = _prepare(graph)
+    return _link_sum(devices, links) // step
+
+
 @lru_cache(maxsize=256)
-def _prepare(graph: Graph) -> tuple[Wiring, _Links]:
-    return Wiring(links=graph.weights, numa=graph.groups), LinkWeights.of(graph).exact.tolist()
+def _prepare(graph: Graph) -> tuple[Wiring, _Links, int]:
+    weights = LinkWeights.of(graph)
+    return Wiring(links=graph.weights, numa=graph.groups), weights.exact.tolist(), weights.step
 
 
 def _link_sum(mask: int, links: _Links) -> int:

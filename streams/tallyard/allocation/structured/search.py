@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import or_
 
-from tallyard.allocation.structured.links import best_linked
+from tallyard.allocation.structured.links import best_linked, link_quality
 from tallyard.allocation.structured.matching import match
 from tallyard.allocation.structured.puzzle import Answer, OutOfSteps, Puzzle, Steps
 from tallyard.model.structured import MAX_CLAIM_DEVICES
@@ -52,6 +53,20 @@ def search(puzzle: Puzzle, graph: Graph | None) -> Answer | None:
             candidates.extend(ways)
         best = best_linked(counts, candidates, graph)
     return tuple((choice[n], devices) for n, devices in enumerate(best))
+
+
+def is_best(puzzle: Puzzle, answer: Answer, graph: Graph | None) -> bool:
+    """Whether the same options would be linked no better if no device were taken."""
+    if graph is None or graph.uniform:
+        return True
+    requests = tuple(
+        request._replace(options=(option._replace(usable=option.selected),))
+        for request, (number, _) in zip(puzzle.requests, answer, strict=True)
+        for option in [request.options[number]]
+    )
+    ideal = search(puzzle._replace(requests=requests), graph) or answer
+    ours, best = (reduce(or_, (devices for _, devices in each), 0) for each in (answer, ideal))
+    return link_quality(ours, graph) >= link_quality(best, graph)
 
 
 def _choose_options(puzzle: Puzzle, choice: _Choice, steps: Steps) -> _Choice | None:

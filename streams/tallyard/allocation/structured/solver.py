@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from tallyard.allocation.structured.puzzle import Answer, Option, Puzzle, Request, bits
-from tallyard.allocation.structured.search import has_enough, search
+from tallyard.allocation.structured.search import has_enough, is_best, search
 from tallyard.allocation.structured.shelf import Selectors, Shelf, Tray
 from tallyard.allocation.structured.walk import Stumble, walk
 from tallyard.ledger.inventory import Inventory
@@ -21,7 +21,7 @@ from tallyard.model.structured import (
     DeviceOption,
     DeviceSlice,
 )
-from tallyard.model.values import excerpt
+from tallyard.model.values import Links, excerpt
 
 _SHELVES_KEPT = 65_536
 
@@ -69,9 +69,16 @@ class DeviceSolver:
         return None
 
     def solve(
-        self, claims: Claims, node: Node, inventory: Inventory | None = None
+        self,
+        claims: Claims,
+        node: Node,
+        inventory: Inventory | None = None,
+        links: Links = "prefer",
     ) -> tuple[Allocation, ...] | None:
-        """An allocation for each claim, or None if this node cannot serve them all."""
+        """An allocation for each claim, or None if this node cannot serve them all.
+
+        With `links="best"`, also None if it could give better-linked devices were it empty.
+        """
         usage = inventory or self.inventory
         known = {claim.name: _existing(claim, usage) for claim in claims}
         if not all(_may_join(found, node.spec, usage) for found in known.values() if found):
@@ -93,7 +100,7 @@ class DeviceSolver:
                 answer = search(puzzle, shelf.graph)
                 if answer is None and shares:
                     answer = walk(puzzle, None).answer
-            if answer is None:
+            if answer is None or (links == "best" and not is_best(puzzle, answer, shelf.graph)):
                 return None
             known |= {each.name: each for each in _allocations(fresh, shelf, answer)}
         return tuple(allocation for allocation in known.values() if allocation is not None)
