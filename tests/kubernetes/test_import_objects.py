@@ -134,12 +134,15 @@ def test_a_running_pods_anti_affinity_keeps_others_out_of_its_zone(outcome):
 
 
 def test_a_bound_volume_pins_its_pod_and_read_write_once_pod_admits_one(outcome):
-    volume = plain("PersistentVolume", "pv", spec={"nodeAffinity": {"required": k.only_on("n2")}})
+    # Kubernetes reads a volume's matchExpressions and skips its matchFields.
+    required = k.only_on("n1")
+    required["nodeSelectorTerms"][0]["matchExpressions"] = [{"key": "disk", "operator": "Exists"}]
+    volume = plain("PersistentVolume", "pv", spec={"nodeAffinity": {"required": required}})
     spec = {"volumeName": "pv", "accessModes": ["ReadWriteOncePod"]}
     mounts = [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]
     pods = [k.pod(name, volumes=mounts) for name in "ab"]
     claim = plain("PersistentVolumeClaim", "data", spec=spec)
-    found = outcome(k.node("n1"), k.node("n2"), volume, claim, *pods)
+    found = outcome(k.node("n1"), k.node("n2", labels={"disk": ""}), volume, claim, *pods)
     assert found["a"].node == "n2"
     assert "ReadWriteOncePod" in found["b"].detail
 

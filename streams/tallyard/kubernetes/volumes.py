@@ -64,13 +64,19 @@ def volume_affinity(pod: Pod, cluster: Cluster) -> list[Terms]:
     for name in volume_claim_names(pod):
         volume = _bound_volume(name, pod, cluster)
         if volume.spec.node_affinity.required is not None:
-            selectors.append(volume.spec.node_affinity.required.to_json())
+            selectors += _by_labels_alone(volume.spec.node_affinity.required.to_json())
         selectors += [
             _in_zones(label, zones.split("__"))
             for label, zones in sorted(volume.metadata.labels.items())
             if label in _ZONE_LABELS
         ]
     return selectors
+
+
+def _by_labels_alone(terms: Terms) -> list[Terms]:
+    """Kubernetes skips a volume's `matchFields`, so a term with nothing else matches any node."""
+    kept = [[part for part in term if not part.get("field")] for term in terms if term]
+    return [kept] if all(kept) else []
 
 
 def _bound_volume(name: str, pod: Pod, cluster: Cluster) -> _Volume:
