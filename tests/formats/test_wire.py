@@ -2,14 +2,13 @@
 
 import io
 import json
-from decimal import Decimal
 from random import Random
 from typing import get_args
 
 import avro.io
 import avro.schema
 import pytest
-from msgspec import Struct, structs
+from msgspec import structs
 
 from tallyard.errors import TallyardError
 from tallyard.formats import schemas, wire
@@ -17,9 +16,8 @@ from tallyard.formats.events import event_from, read_event
 from tallyard.formats.json_form import command_from_json, record_from_json, to_json
 from tallyard.model.commands import AnyCommand, Pending
 from tallyard.model.events import Claim, InputEvent, Invalid, Tick
-from tallyard.model.record import Record, chain_hash
-from tallyard.model.resources import Resources
-from tests.support.avro import by_fastavro
+from tallyard.model.record import chain_hash
+from tests.support.avro import by_fastavro, datum_of
 from tests.support.messages import sample, sample_record
 
 EVENTS, COMMANDS = get_args(InputEvent), get_args(AnyCommand)
@@ -35,22 +33,6 @@ class FirstBranchWriter(avro.io.DatumWriter):
         index = next(i for i, branch in enumerate(union.schemas) if avro.io.validate(branch, datum))
         encoder.write_long(index)
         self.write_data(union.schemas[index], datum, encoder)
-
-
-def datum_of(value):
-    """The generic form that Avro libraries take, with every field given."""
-    if isinstance(value, Struct):
-        fields = {f.encode_name: datum_of(getattr(value, f.name)) for f in structs.fields(value)}
-        if isinstance(value, Record):
-            names = ("topic", "partition", "offset")
-            fields["sources"] = [s and dict(zip(names, s, strict=True)) for s in value.sources]
-        return fields | ({"type": tag} if (tag := value.__struct_config__.tag) else {})
-    if isinstance(value, Resources | dict):
-        entries = value if isinstance(value, dict) else value.to_json()
-        return {key: datum_of(item) for key, item in entries.items()}
-    if isinstance(value, tuple | list):
-        return [datum_of(item) for item in value]
-    return str(value) if isinstance(value, Decimal) else value
 
 
 def reference_schema(stem):
