@@ -48,8 +48,8 @@ class Account(Struct, array_like=True, gc=False):
     steady_since: dict[str, int] = field(default_factory=dict)
     headroom: Amounts = field(default_factory=dict)
     """How far the predicted peak is above the use."""
-    sampled: dict[str, dict[int, int]] = field(default_factory=dict)
-    """By resource and grant, the use that the estimator was last told of."""
+    sampled: dict[str, dict[str, int]] = field(default_factory=dict)
+    """The use that the estimator was last told of, by resource and grant (text, as in JSON)."""
     short_at: int = 0
     """When a report last showed CPU to be short."""
 

@@ -26,7 +26,7 @@ class Supplier:
         for resource in self._resources:
             uses, held = {}, 0
             for reading, holds, used in self._owners(node, account, resource):
-                uses[reading.grant] = used
+                uses[str(reading.grant)] = used
                 held += holds
             before = account.sampled.get(resource, {})
             if not uses.items() <= before.items() or resource not in account.steady_since:
@@ -80,7 +80,7 @@ class Supplier:
                     yield reading, grant.resources.amounts.get(resource, 0), used
 
 
-def _shift(before: dict[int, int], after: dict[int, int]) -> int:
+def _shift(before: dict[str, int], after: dict[str, int]) -> int:
     if before.keys() == after.keys():
         return 0
     came = sum(used for grant, used in after.items() if grant not in before)
