@@ -17,11 +17,12 @@ from itertools import count, cycle, islice
 import psutil
 
 from load.chaos_checks import check_all
-from load.kafka_rig import Churn, is_decided, ppu_node, scratch
+from load.kafka_rig import is_decided, scratch
 from tallyard.errors import TallyardError
 from tallyard.formats.events import event_from
 from tallyard.kafka.sender import Sender
 from tallyard.kafka.topics import ensure_topics, partition_of
+from tallyard.simulation.synthetic import Churn, ppu_node
 from tests.support.kafka import Worker, new_connection, wait_for
 from tests.support.needs import ROOT
 

@@ -4,6 +4,7 @@ python -m load.copiers faust|transactional|transactional-tuned BROKERS PREFIX
 """
 
 import asyncio
+import logging
 import sys
 
 import aiokafka.producer.sender
@@ -32,7 +33,7 @@ def plain_faust(brokers, prefix):
     faust.Worker(app, loglevel="ERROR", quiet=True).execute_from_commandline()
 
 
-async def transactional(brokers, prefix):
+async def transactional(brokers, prefix, **tuning):
     """The loop of aiokafka's manual: fetch, begin, send, send the offsets, commit."""
     consumer = AIOKafkaConsumer(
         f"{prefix}.claims",
@@ -42,7 +43,7 @@ async def transactional(brokers, prefix):
         auto_offset_reset="earliest",
         isolation_level="read_committed",
     )
-    producer = AIOKafkaProducer(bootstrap_servers=brokers, transactional_id=prefix)
+    producer = AIOKafkaProducer(bootstrap_servers=brokers, transactional_id=prefix, **tuning)
     async with consumer, producer:
         while True:
             if not (fetched := await consumer.getmany(timeout_ms=1000)):
@@ -56,10 +57,12 @@ async def transactional(brokers, prefix):
 
 
 if __name__ == "__main__":
+    logging.getLogger("aiokafka").setLevel(logging.ERROR)
     kind, *arguments = sys.argv[1:]
     if kind == "faust":
         plain_faust(*arguments)
-    else:
-        if kind == "transactional-tuned":
-            aiokafka.producer.sender.BACKOFF_OVERRIDE = 0.002  # As the worker sets it.
+    elif kind == "transactional":
         asyncio.run(transactional(*arguments))
+    else:
+        aiokafka.producer.sender.BACKOFF_OVERRIDE = 0.002  # The worker's two back-offs.
+        asyncio.run(transactional(*arguments, retry_backoff_ms=20))

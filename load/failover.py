@@ -11,9 +11,10 @@ import time
 from itertools import count, pairwise
 from subprocess import DEVNULL
 
-from load.kafka_rig import ppu_claim, ppu_node, report, scratch, send_all, until_decided
+from load.kafka_rig import report, scratch, send_all, until_decided
 from tallyard.client import Client
 from tallyard.kafka.topics import ensure_topics
+from tallyard.simulation.synthetic import ppu_claim, ppu_node
 from tests.support.kafka import Worker, flags, new_connection, wait_for
 from tests.support.needs import TALLYARD
 

@@ -14,7 +14,7 @@ import time
 from contextlib import asynccontextmanager
 from statistics import median, quantiles
 
-from load.kafka_rig import Churn, report, scratch, send_all, until_decided
+from load.kafka_rig import report, scratch, send_all, until_decided
 from tallyard.client import Client
 from tallyard.engine import Engine
 from tallyard.formats.events import event_from
@@ -25,6 +25,7 @@ from tallyard.kafka.sender import Sender
 from tallyard.kafka.topics import ensure_topics
 from tallyard.model.events import Claim
 from tallyard.placement import warm_up
+from tallyard.simulation.synthetic import Churn
 from tests.support.kafka import Worker, new_connection
 from tests.support.needs import ROOT, TALLYARD
 

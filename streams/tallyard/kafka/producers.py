@@ -19,6 +19,8 @@ async def start_producer(kafka: Connection, transactional_id: str | None = None)
         **kafka.client_settings(),
         enable_idempotence=True,
         transactional_id=transactional_id,
+        # A send that overtakes the end of the last transaction is told to try again.
+        retry_backoff_ms=20 if transactional_id else 100,
         max_batch_size=BATCH_BYTES,
         max_request_size=_REQUEST_BYTES,
     )
