@@ -1,8 +1,7 @@
 """Whether this installation has the estimators, QoS controllers and plug-ins of a journal."""
 
 from tallyard.allocation.plugins import missing_plugin
-from tallyard.allocation.usage import Oversubscriber
-from tallyard.ledger.ledger import Ledger
+from tallyard.allocation.usage import missing_extension
 from tallyard.model.commands import Reject
 from tallyard.model.events import SetPool
 from tallyard.model.record import Record
@@ -13,11 +12,10 @@ _MISSING = "not installed"
 
 def missing_for(settings: Settings | SetPool) -> str | None:
     """Names what these settings need and no package supplies."""
-    if missing := missing_plugin(settings.plugins or ()):
-        return missing
-    event = SetPool(oversubscription=settings.oversubscription)
-    problem = Oversubscriber(Ledger(event.pool)).problem(event)
-    return problem if problem and _MISSING in problem else None
+    setting = settings.oversubscription
+    return missing_plugin(settings.plugins or ()) or (
+        missing_extension(setting) if setting else None
+    )
 
 
 def compare_installations(record: Record) -> tuple[str | None, bool]:

@@ -28,6 +28,7 @@ def node(
     """Show a node's resources, and who holds each of its devices."""
     moment, reports = journal.moment(at, pool), Reports()
     ledger = locate(journal.ledgers(pool, moment, reports.observe), "node", name, pool, moment)
+    reports.complete(ledger)
     (print_json if as_json else show_node)(node_view(ledger, name, reports))
 
 
@@ -39,6 +40,7 @@ def claim(
     """Show a live claim: what it asked for, and what it has."""
     moment, reports = journal.moment(at, pool), Reports()
     ledger = locate(journal.ledgers(pool, moment, reports.observe), "claim", name, pool, moment)
+    reports.complete(ledger)
     (print_json if as_json else show_claim)(claim_view(ledger, name, reports))
 
 
@@ -55,7 +57,9 @@ def describe_pool(
     """Show a pool's resources, a map of its devices, what fits now and what is stranded."""
     pool = name or pool
     moment, reports = journal.moment(at, pool), Reports()
-    view = pool_view(choose(journal.ledgers(pool, moment, reports.observe), pool, moment), reports)
+    ledger = choose(journal.ledgers(pool, moment, reports.observe), pool, moment)
+    reports.complete(ledger)
+    view = pool_view(ledger, reports)
     if as_json:
         print_json(view)
     else:

@@ -9,7 +9,7 @@ import typer
 from tallyard.cli.journal_options import AsJson, At, Pool, with_journal
 from tallyard.cli.options import with_connection
 from tallyard.cli.output import human_resources, print_json
-from tallyard.cli.show.parts import line
+from tallyard.cli.show.parts import line, show_each
 from tallyard.cli.show.roles import show_roles
 from tallyard.errors import TallyardError
 from tallyard.formats.events import event_from
@@ -94,7 +94,5 @@ def list_roles(journal: Journal, pool: Pool = None, at: At = None, as_json: AsJs
     ledgers = journal.ledgers(pool, moment)
     if pool is not None or len(ledgers) < 2 or moment.round is not None:
         choose(ledgers, pool, moment)
-    for number, (_, ledger) in enumerate(sorted(ledgers.items())):
-        if number and not as_json:
-            line("")
-        (print_json if as_json else show_roles)(roles_view(ledger))
+    found = (roles_view(ledger) for _, ledger in sorted(ledgers.items()))
+    show_each(found, print_json if as_json else show_roles, apart=not as_json)

@@ -15,6 +15,7 @@ from tallyard.ledger.node import Node
 from tallyard.model.ports import port_ranges
 from tallyard.model.quantities import UNIT, as_number
 from tallyard.model.resources import NOTHING, Amounts, Resources, add_amounts
+from tallyard.placement.stranded import survey
 
 WAITING_SHOWN = 10
 
@@ -89,6 +90,7 @@ def pool_view(ledger: Ledger, reports: Reports | None = None) -> views.PoolView:
         frameworks=sorted(ledger.frameworks),
         nodes=[node_row(ledger.nodes[name]) for name in sorted(ledger.nodes)],
         longest_waiting=[claim_row(claim) for claim in oldest],
+        survey=survey(ledger),
     )
 
 
@@ -224,7 +226,7 @@ def _supply_source(ledger: Ledger, node: Node, report: Report | None) -> str:
         return f"estimator `{setting.estimator}`, which finds this node's last report stale"
     if setting.estimator != "usage":
         return f"predicted by estimator `{setting.estimator}`; it is not extra hardware"
-    whose = "claims" if getattr(setting, "source", None) == "all" else "throttleable claims"
+    whose = "claims" if setting.source == "all" else "throttleable claims"
     return f"predicted from what {whose} hold and do not use; it is part of what is bound"
 
 

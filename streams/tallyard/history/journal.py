@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import chain, islice
@@ -11,8 +12,11 @@ from tallyard.errors import TallyardError
 from tallyard.formats.journal_file import read_journal
 from tallyard.formats.text import Path
 from tallyard.history.moment import NOW, Moment, parse_moment
+from tallyard.history.steps import claim_history
+from tallyard.history.views import ClaimHistory
 from tallyard.kafka.connection import Connection
 from tallyard.ledger.ledger import Ledger
+from tallyard.model.commands import AnyCommand, Command
 from tallyard.model.record import Record
 from tallyard.model.values import excerpt
 
@@ -52,13 +56,7 @@ class Journal:
         observe: Callable[[Record], None] | None = None,
     ) -> Ledgers:
         """The pools that had begun by `at`. `observe` sees the recent rounds, at the least."""
-        ledgers: Ledgers = {}
-        if self.files or self.kafka is None:
-            records = self.records(pool)
-        else:
-            from tallyard.history.topics import latest
-
-            ledgers, records = latest(self.kafka, pool, at, look_back=observe is not None)
+        ledgers, records = self._approach(pool, at, look_back=observe is not None)
         for record in records:
             if not at.includes(record.seq, record.time):
                 if pool is not None:
@@ -74,6 +72,29 @@ class Journal:
         """With no `pool`, the only one."""
         return choose(self.ledgers(pool, at), pool, at)
 
+    def before(self, command: AnyCommand) -> Ledger | None:
+        """The ledger as the engine saw it when it gave this command; None if that is trimmed."""
+        with suppress(TallyardError):
+            ledgers, records = self._approach(command.pool, Moment(time=command.time - 1), False)
+            for record in records:
+                ledger = ledger_for(ledgers, record)
+                if not record.commands or record.commands[-1].seq < command.seq:
+                    ledger.replay(record)
+                    continue
+                steps = ledger.replay_steps(record)
+                found = any(isinstance(s, Command) and s.seq == command.seq for s in steps)
+                return ledger if found else None
+        return None
+
+    def history(self, claim: str, pool: str | None = None, at: Moment = NOW) -> ClaimHistory:
+        records = (each for each in self.records(pool) if at.includes(each.seq, each.time))
+        found = claim_history(records, claim)
+        if not found.steps:
+            hint = "; earlier rounds were trimmed, and --archive FILE adds them" * found.trimmed
+            by_then = "" if at == NOW else " by then"
+            raise TallyardError(f"the journal names no claim {excerpt(claim)}{by_then}{hint}")
+        return found
+
     def moment(self, text: str | None, pool: str | None = None) -> Moment:
         """Reads `--at`. "Now" is the clock for topics, and the last round for files."""
 
@@ -83,6 +104,15 @@ class Journal:
             return max((record.time for record in self.records(pool)), default=0)
 
         return parse_moment(text, now)
+
+    def _approach(
+        self, pool: str | None, at: Moment, look_back: bool
+    ) -> tuple[Ledgers, Iterator[Record]]:
+        if self.files or self.kafka is None:
+            return {}, self.records(pool)
+        from tallyard.history.topics import latest
+
+        return latest(self.kafka, pool, at, look_back=look_back)
 
 
 def ledger_for(ledgers: Ledgers, record: Record) -> Ledger:

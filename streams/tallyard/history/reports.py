@@ -1,7 +1,8 @@
-"""Each node's last usage report. A ledger keeps none, so they are picked from the records."""
+"""Each node's last usage report. Replaying keeps none, so they are picked from the records."""
 
 from typing import NamedTuple
 
+from tallyard.ledger.ledger import Ledger
 from tallyard.model.commands import Reject
 from tallyard.model.events import NodeDown, Usage
 from tallyard.model.record import Record
@@ -23,7 +24,7 @@ class Report(NamedTuple):
 
 class Reports:
     def __init__(self) -> None:
-        self._last: dict[tuple[str, str], Report] = {}
+        self._last: dict[tuple[str, str], Report | None] = {}
 
     def observe(self, record: Record) -> None:
         rejected = {command.event for command in record.commands if type(command) is Reject}
@@ -31,7 +32,15 @@ class Reports:
             if type(event) is Usage and position not in rejected:
                 self._last[record.pool, event.node] = Report(record.time, event)
             elif type(event) is NodeDown:
-                self._last.pop((record.pool, event.node), None)
+                self._last[record.pool, event.node] = None
+
+    def complete(self, ledger: Ledger) -> None:
+        """Adds, from the snapshot that a ledger began with, nodes that have not reported since."""
+        if ledger.policy_state:
+            from tallyard.allocation.usage import last_reports
+
+            for node, report in last_reports(ledger).items():
+                self._last.setdefault((ledger.pool, node), Report(*report))
 
     def of(self, pool: str, node: str) -> Report | None:
         return self._last.get((pool, node))

@@ -4,7 +4,7 @@ Amounts are in base units. Fields may be added; none is taken away.
 """
 
 from decimal import Decimal
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -15,6 +15,7 @@ from tallyard.model.notes import AnyNote
 from tallyard.model.resources import Resources
 from tallyard.model.settings import Settings
 from tallyard.model.values import Devices, Tier
+from tallyard.placement.stranded import Survey
 
 Number = int | float | Decimal
 ClaimPhase = Literal["waiting", "prebind", "bound", "revoked"]
@@ -168,6 +169,8 @@ class PoolView(AsOf, frozen=True, kw_only=True):
     frameworks: list[str]
     nodes: list[NodeRow]
     longest_waiting: list[ClaimRow]
+    survey: Survey
+    """What fits now, and what is stranded."""
 
 
 class RoleView(View, frozen=True, kw_only=True):
@@ -216,6 +219,7 @@ class NodeTest(View, frozen=True, kw_only=True):
     """One test of a waiting claim, and the nodes that passed all before it and fell at this one."""
 
     test: str
+    subject: str
     says: str
     nodes: int
     examples: list[str]
@@ -232,3 +236,55 @@ class Explanation(AsOf, frozen=True, kw_only=True):
     because: list[str]
     remedies: list[str]
     """What would change it."""
+
+
+class Figures(View, frozen=True, kw_only=True):
+    bound: int
+    device_hours: float
+    """From reservation to release; half a device counts half."""
+    hours_by_device: dict[str, float]
+    cpu_hours: float
+    wait_mean_ms: int | None
+    """From arrival to bind, of the claims that were bound and not adopted."""
+    wait_p50_ms: int | None
+    wait_p99_ms: int | None
+    wait_max_ms: int | None
+    revoked: int
+    lost_device_hours: float
+    """Of runs that ended revoked."""
+    withdrawn: int
+    """Released before they were bound."""
+    waiting: int
+    """Still waiting at the end."""
+    longest_waiting_ms: int | None
+
+
+class ReportRow(Figures, frozen=True, kw_only=True):
+    role: str
+    tier: str
+
+
+class Report(View, frozen=True, kw_only=True):
+    pool: str
+    since: int
+    until: int
+    rows: list[ReportRow]
+    total: Figures
+
+
+class Outcome(View, frozen=True, kw_only=True):
+    report: Report
+    device_use: float | None
+    """Device-hours held, over those that the pool's nodes had."""
+    multi_device_binds: int
+    best_linked_binds: int
+    """Those of them whose devices are as well linked as any on an empty node."""
+
+
+class Comparison(View, frozen=True, kw_only=True):
+    pool: str
+    changed: dict[str, Any]
+    recorded: Outcome
+    replayed: Outcome
+    moved: int
+    """Claims that were bound both times, on different nodes."""

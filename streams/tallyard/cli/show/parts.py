@@ -1,6 +1,7 @@
 """Pieces that several views share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 from rich.padding import Padding
 from rich.table import Table
@@ -11,6 +12,8 @@ from tallyard.history import views
 from tallyard.model.quantities import UNIT
 from tallyard.model.resources import Resources
 from tallyard.model.values import Devices
+
+T = TypeVar("T")
 
 MARK_STYLES = {
     ".": "dim",
@@ -42,6 +45,13 @@ def facts(rows: Iterable[tuple[str, object]]) -> None:
 def section(title: str, note: str = "") -> None:
     console.print()
     console.print(Text.assemble((plain(title), "bold"), (f"  {note}" if note else "", "dim")))
+
+
+def show_each(found: Iterable[T], show: Callable[[T], None], apart: bool) -> None:
+    for number, view in enumerate(found):
+        if number and apart:
+            console.print()
+        show(view)
 
 
 def line(text: str, style: str = "") -> None:

@@ -20,6 +20,7 @@ from tallyard.cli.show.parts import (
 from tallyard.formats.json_form import to_json
 from tallyard.history import views
 from tallyard.model.settings import Settings
+from tallyard.placement.stranded import survey_lines
 
 MOST_MAPPED = 96
 _WIDEST_MAP = 120
@@ -45,6 +46,10 @@ def show_pool(view: views.PoolView, every_node: bool = False) -> None:
         section("Resources")
         resource_table(view.resources)
     show_device_map(view.nodes, every_node)
+    if lines := survey_lines(view.survey):
+        section("What fits now")
+        for text in lines:
+            line(f"  {text}")
     if view.longest_waiting:
         section("Waiting longest", f"{len(view.longest_waiting)} of {view.claims['waiting']:,}")
         claim_table(view.longest_waiting, view.time)

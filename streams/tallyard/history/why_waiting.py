@@ -1,0 +1,224 @@
+"""Why a claim waits, and what would change that."""
+
+from collections.abc import Iterator
+
+from tallyard.allocation.explain import Examiner, Failure
+from tallyard.cli.output import human_duration, human_time
+from tallyard.history import views
+from tallyard.history.describe import as_of
+from tallyard.history.wording import amount_of, some
+from tallyard.ledger.claim import ClaimState
+from tallyard.ledger.ledger import Ledger
+from tallyard.ledger.node import Node
+
+Failures = dict[Failure, list[Node]]
+
+_EXAMPLES = 3
+_SAYS = {
+    "drained": "drained",
+    "selector": "labels do not match its selector or affinity",
+    "taint": "the taint {} is not tolerated",
+    "size": "too little {}, even when empty",
+    "free": "too little {} is free",
+    "ports": "a port is taken",
+    "supply": "too little scavenged supply of {}",
+    "devices": "the free {} are unhealthy, or in parts too small",
+    "links": "the free {} are not as well linked as an empty node's",
+    "structured": "no free devices meet its device claims",
+    "limit": "it fits, but for the limit of role {}",
+    "guarantee": "it fits, but may not be firm there",
+    "reservation": "it fits, but only in another role's reservation",
+    "set_aside": "it fits, but the node is set aside for {}",
+    "plugin": "it fits, but plug-in {} says no",
+    "fits": "it fits",
+}
+
+
+def node_tests(failures: Failures) -> list[views.NodeTest]:
+    return [
+        views.NodeTest(
+            test=failure.test,
+            subject=failure.subject,
+            says=_SAYS[failure.test].format(failure.subject),
+            nodes=len(nodes),
+            examples=[node.name for node in nodes[:_EXAMPLES]],
+        )
+        for failure, nodes in failures.items()
+    ]
+
+
+def why_waiting(ledger: Ledger, claim: ClaimState) -> views.Explanation:
+    examiner = Examiner(ledger, claim)
+    failures = examiner.failures() if claim.spec.adopt is None else {}
+    reason, detail = examiner.scheduler.reasons.why_waiting(claim)
+    advice = _Advice(ledger, claim, examiner, failures)
+    return views.Explanation(
+        **as_of(ledger),
+        claim=claim.name,
+        state="waiting",
+        reason=reason,
+        summary=f"It has waited {human_duration(ledger.time - claim.since)} ({reason}): {detail}.",
+        nodes=len(ledger.nodes),
+        tests=node_tests(failures),
+        because=list(advice.because()),
+        remedies=list(advice.remedies(reason)),
+    )
+
+
+class _Advice:
+    def __init__(
+        self, ledger: Ledger, claim: ClaimState, examiner: Examiner, failures: Failures
+    ) -> None:
+        self._ledger, self._claim, self._spec = ledger, claim, claim.spec
+        self._examiner, self._failures = examiner, failures
+        self._tests = {failure.test for failure in failures}
+        self._members = [member for member in ledger.gang_of(claim) if member.grant is None]
+        self._terms = examiner.scheduler.fitter.request(claim).terms
+
+    def because(self) -> Iterator[str]:
+        claim, ledger = self._claim, self._ledger
+        if claim.retry is not None:
+            where = some(claim.retry.failed_nodes) or "its gang's nodes"
+            yield f"Attempts that have failed: {claim.retry.failures}, on {where}."
+        if self._spec.gang is not None:
+            yield (
+                f"Gang {self._spec.gang.name} is placed whole or not at all; "
+                "the nodes are tested here for this member alone."
+            )
+        if claim.aside:
+            yield f"It has waited so long that later claims are kept off {some(claim.aside)}."
+        for part in self._terms.short if "guarantee" in self._tests else ():
+            guarantees = _unused_guarantees(ledger, self._spec.role, part.name)
+            yield f"The {part.name} that no firm claim uses is promised to {some(guarantees)}."
+
+    def remedies(self, reason: str) -> Iterator[str]:
+        spec, claim = self._spec, self._claim
+        if spec.adopt is not None:
+            yield f"A `node_up` for {spec.adopt.node}."
+        elif spec.blocked is not None:
+            yield "Remove what blocks it; then release it and claim again."
+        elif reason == "gang" and spec.gang is not None:
+            present = sum(not member.revoked for member in self._ledger.gang_of(claim))
+            yield f"Members of gang {spec.gang.name} still to be sent: {spec.gang.size - present}."
+        elif reason == "revoking":
+            yield from self._releases_awaited()
+        elif claim.due is not None:
+            yield f"Nothing is needed: it is tried again at {human_time(claim.due)}."
+        else:
+            yield from self._by_quota(reason)
+            if reason == "capacity":
+                yield from self._by_room()
+            if reason in ("capacity", "constraints"):
+                yield from self._by_constraints()
+
+    def _releases_awaited(self) -> Iterator[str]:
+        nodes = {member.hold.node for member in self._members if member.hold}
+        leaving = [c for c in self._ledger.leaving.values() if c.placed.node in nodes]
+        deadline = max((c.revoked.deadline for c in leaving if c.revoked), default=0)
+        late = "was" if deadline < self._ledger.time else "is"
+        if leaving:
+            yield (
+                f"The release of {some(sorted(c.name for c in leaving))}, revoked on "
+                f"{some(sorted(nodes))}; the deadline {late} {human_time(deadline)}."
+            )
+
+    def _by_quota(self, reason: str) -> Iterator[str]:
+        role = self._ledger.roles[self._spec.role]
+        for level in role.path if reason == "limit" else ():
+            for name, most in level.limit.items():
+                asked = sum(m.spec.resources.amounts.get(name, 0) for m in self._members)
+                if asked and (needed := level.used.get(name, 0) + asked) > most:
+                    other = f", or release {amount_of(name, needed - most)} of its claims"
+                    yield (
+                        f"Raise the limit of role {level.name} to {amount_of(name, needed)}"
+                        f"{other * (asked <= most)}."
+                    )
+        if reason == "guarantee":
+            if self._spec.gang is None and (node := self._examiner.node_if_lent()):
+                yield f"Ask with `tier: lent`: it would be bound on {node.name}, but revocable."
+            if "reservation" in self._tests:
+                yield f"Reserve it for role {role.name} in the node's `reservations`."
+            if "guarantee" in self._tests and not self._terms.short:
+                yield f"Give role {role.name} a guarantee that covers it."
+            for part in self._terms.short:
+                slack = self._examiner.scheduler.quota.slack(part.name)
+                lacking = amount_of(part.name, part.wanted - part.allowance - slack)
+                yield f"Lower other roles' guarantees by {lacking}, or add that much to the pool."
+
+    def _by_room(self) -> Iterator[str]:
+        spec, examiner = self._spec, self._examiner
+        if spec.gang is not None:
+            same = f", all with one value of {spec.gang.same}" if spec.gang.same else ""
+            yield f"Room for its {len(self._members)} waiting members at once{same}."
+            if "fits" in self._tests:
+                return
+        if "links" in self._tests:
+            yield "Ask with `links: prefer`, to take a less well linked set."
+        if "supply" in self._tests:
+            yield "More scavenged supply (see `describe node`); or ask with `tier: lent`."
+        if clearing := examiner.least_clearing():
+            names = some(sorted(claim.name for claim in clearing.claims))
+            yield f"The release of {names} would make room on {clearing.node.name}."
+            yield from self._by_revoking()
+            yield from self._by_starving()
+
+    def _by_revoking(self) -> Iterator[str]:
+        spec = self._spec
+        if self._terms.inside or not (clearing := self._examiner.least_clearing(True)):
+            return
+        names = some(sorted(claim.name for claim in clearing.claims))
+        where = f"{names} on {clearing.node.name}"
+        if all(claim.spec.role == spec.role for claim in clearing.claims):
+            highest = max(claim.spec.priority for claim in clearing.claims)
+            yield f"With a priority above {highest}, it could revoke {where}."
+        elif spec.tier in (None, "firm"):
+            yield f"Inside a guarantee of role {spec.role}, it could revoke {where}."
+
+    def _by_starving(self) -> Iterator[str]:
+        due = self._claim.since + self._ledger.settings.starvation_ms
+        if not self._claim.aside and due > self._ledger.time:
+            yield f"Waiting: from {human_time(due)} a node can be set aside for it."
+
+    def _by_constraints(self) -> Iterator[str]:
+        """Only what stands between the claim and every node."""
+        if not self._ledger.nodes:
+            yield "A `node_up`: the pool has no nodes."
+        if self._tests - {"drained", "selector", "taint", "size"}:
+            return
+        for (test, subject), nodes in self._failures.items():
+            if test == "drained":
+                yield f"End a drain with `node_up`, if one of these suits: {_names(nodes)}."
+            elif test == "taint":
+                yield f"A toleration of {subject}, for {_names(nodes)}."
+            elif test == "size" and subject != "ports":
+                most = max(node.spec.resources.amounts.get(subject, 0) for node in nodes)
+                less = f", or ask for at most {amount_of(subject, most)}" * bool(most)
+                yield f"Add a node with enough {subject}{less}."
+            elif test == "size":
+                yield "Ask for ports that a node lists."
+            elif self._tests == {"selector"} or self._tests == {"selector", "drained"}:
+                yield from self._by_labels(nodes)
+
+    def _by_labels(self, nodes: list[Node]) -> Iterator[str]:
+        for key, wanted in self._spec.constraints().selector:
+            values = sorted({node.spec.labels[key] for node in nodes if key in node.spec.labels})
+            if not set(values) & set(wanted):
+                have = f"nodes have {some(values)}" if values else "no node has that label"
+                yield f"Label a node {key}={'|'.join(wanted)}, or change the selector: {have}."
+                return
+        yield "Change its selector or affinity: no one node meets all of it."
+
+
+def _unused_guarantees(ledger: Ledger, role: str, resource: str) -> list[str]:
+    """The other roles that have not used all of their guarantee of a resource."""
+    own = ledger.roles[role].path
+    return [
+        f"{name} ({amount_of(resource, left)})"
+        for name, other in sorted(ledger.tree.guaranteed.items())
+        if other not in own
+        and (left := other.guarantee.get(resource, 0) - other.firm.get(resource, 0)) > 0
+    ]
+
+
+def _names(nodes: list[Node]) -> str:
+    return some(node.name for node in nodes)
