@@ -7,7 +7,7 @@ import pytest
 from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibilityType
 from msgspec import NODEFAULT, inspect
 
-from tallyard.formats import release, schemas, wire
+from tallyard.formats import reference, release, schemas, wire
 from tallyard.formats.avro_writer import model_types
 from tallyard.formats.events import read_event
 from tallyard.formats.json_form import to_json
@@ -77,6 +77,15 @@ def test_todays_schemas_are_released():
     assert release.unreleased() == [], "run `python -m tallyard.formats.release`"
 
 
+def test_the_message_reference_is_current():
+    page = reference.PAGE.read_text("utf-8")
+    assert page == reference.refreshed(page), "run `python -m tallyard.formats.release`"
+    stale = page.replace("| `grace_ms` |", "| `grace` |")
+    assert stale != page == reference.refreshed(stale)
+    for schema in schemas.sources().values():
+        assert all(f"`{field['name']}`" in page for field in schema["fields"])
+
+
 @pytest.mark.parametrize("version", schemas.released())
 def test_a_released_schema_can_still_be_read(version):
     old, new = schemas.released()[version], schemas.standalone(version.partition(".")[0])
@@ -108,6 +117,6 @@ def test_an_earlier_version_is_read_by_its_fingerprint(tmp_path, monkeypatch):
     value = by_fastavro(earlier, claim="a", priority=3, resources={"cpu": 2})
     assert read_event(value) == Claim(claim="a", priority=3, resources=Resources.of({"cpu": 2000}))
 
-    release.main()
+    release.keep_changed_schemas()
     assert json.loads((tmp_path / "claim.v2.avsc").read_text()) == today
     assert release.unreleased() == []

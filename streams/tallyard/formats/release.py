@@ -1,8 +1,11 @@
-"""`python -m tallyard.formats.release`: keeps each changed schema as its next released version."""
+"""`python -m tallyard.formats.release`, in a checkout: run it after any change to schemas/.
+
+It keeps each changed schema as its next released version, and writes the message reference anew.
+"""
 
 import json
 
-from tallyard.formats import schemas
+from tallyard.formats import reference, schemas
 
 
 def unreleased() -> list[str]:
@@ -11,7 +14,7 @@ def unreleased() -> list[str]:
     return [stem for stem in stems if schemas.fingerprint(schemas.standalone(stem)) not in kept]
 
 
-def main() -> None:
+def keep_changed_schemas() -> None:
     schemas.RELEASED.mkdir(exist_ok=True)
     for stem in unreleased():
         earlier = [
@@ -23,4 +26,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    keep_changed_schemas()
+    reference.PAGE.write_text(reference.refreshed(reference.PAGE.read_text("utf-8")), "utf-8")

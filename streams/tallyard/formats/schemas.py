@@ -2,11 +2,12 @@
 
 import json
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from fastavro.schema import fingerprint as _fingerprint
 from fastavro.schema import to_parsing_canonical_form
+
+from tallyard.shipped import shipped_folder
 
 Schema = Any
 """As it is written in JSON: a name, a list for a union, or an object."""
@@ -14,8 +15,7 @@ Schema = Any
 FOLDERS = ("events", "commands", "journal", "parts", "storage")
 PRIMITIVES = ("null", "boolean", "int", "long", "float", "double", "bytes", "string")
 
-_IN_WHEEL = Path(__file__).resolve().parents[1] / "_schemas"
-ROOT = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).resolve().parents[3] / "schemas"
+ROOT = shipped_folder("schemas")
 RELEASED = ROOT / "released"
 
 
