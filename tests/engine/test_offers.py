@@ -1,0 +1,95 @@
+import pytest
+
+from tests.support.rounds import GPU, Pool
+
+
+@pytest.fixture
+def pool():
+    pool = Pool()
+    pool.node("n", {"cpu": 4, GPU: 2})
+    return pool
+
+
+def answer(kind, *offers, **fields):
+    names = [offer["offer"] for offer in offers]
+    return {"type": kind, "framework": offers[0]["framework"], "offers": names, **fields}
+
+
+def task(name, resources, **fields):
+    return {"claim": name, "resources": resources, **fields}
+
+
+def test_an_accept_binds_its_claims_and_declines_the_rest(pool):
+    offer = pool.subscribe("f", "ml").one("offer", role="ml", resources={"cpu": 4, GPU: 2})
+    pool.send(answer("accept", offer, claims=[task("a", {GPU: 1})])).one("bind", role="ml")
+    assert pool.tick(4999) == []
+    pool.tick(5000).one("offer", resources={"cpu": 4, GPU: 1})
+
+
+def test_an_accept_beyond_its_offer_binds_nothing_and_counts_as_a_decline(pool):
+    offer = pool.subscribe("f", "ml").one("offer")
+    claims = [task("a", {"cpu": 3}), task("b", {"cpu": 3})]
+    assert pool.send(answer("accept", offer, claims=claims)).kinds == ["reject"]
+    assert not pool.ledger.offers
+    assert not pool.ledger.claims
+
+
+def test_a_declined_node_goes_to_the_next_framework_and_revive_forgets_declines(pool):
+    offer = pool.subscribe("f", "a").one("offer")
+    pool.subscribe("g", "b")
+    other = pool.send(answer("decline", offer, refuse_ms=10**6)).one("offer", framework="g")
+    assert pool.send(answer("decline", other, refuse_ms=10**6)) == []
+    pool.send({"type": "revive", "framework": "f"}).one("offer", framework="f")
+
+
+def test_a_suppressed_role_gets_no_offers(pool):
+    offer = pool.subscribe("f", "a", "b").one("offer")
+    suppress = {"type": "suppress", "framework": "f", "roles": ["a"]}
+    pool.send(suppress, answer("decline", offer, refuse_ms=0)).one("offer", role="b")
+
+
+def test_a_framework_that_sits_on_offers_starves_nobody(pool):
+    pool.subscribe("sits", "a")
+    pool.subscribe("works", "b")
+    later = pool.tick(60_000)
+    later.one("rescind", reason="timeout")
+    later.one("offer", framework="works")
+    assert pool.claim("direct", {"cpu": 4}).kinds[:2] == ["rescind", "bind"]
+
+
+def test_what_others_are_guaranteed_is_offered_lent_and_only_with_the_capability(pool):
+    pool.role("ml", guarantee={"cpu": 3, GPU: 2})
+    pool.subscribe("f", "ads").one("offer", tier="firm", resources={"cpu": 1})
+    lent = pool.subscribe("f", "ads", capabilities=["lent"]).one("offer", tier="lent")
+    assert lent["resources"] == {"cpu": 3, GPU: 2}
+    pool.send(answer("accept", lent, claims=[task("a", {GPU: 1}, tier="firm")])).one("reject")
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        {"type": "node_drain", "node": "n"},
+        {"type": "node_down", "node": "n"},
+        {"type": "node_up", "node": "n", "resources": {"cpu": 1}},
+        {"type": "device_health", "node": "n", "resource": GPU, "device": 1, "healthy": False},
+        {"type": "role", "role": "a", "limit": {"cpu": 1}},
+        {"type": "role", "role": "other", "guarantee": {"cpu": 1}},
+        {"type": "subscribe", "framework": "f", "roles": ["b"]},
+        {"type": "unsubscribe", "framework": "f"},
+    ],
+)
+def test_an_offer_that_could_no_longer_be_made_is_rescinded(pool, event):
+    offer = pool.subscribe("f", "a").one("offer")
+    pool.send(event).one("rescind", offer=offer["offer"])
+
+
+def test_claims_stay_charged_to_a_role_that_their_framework_drops(pool):
+    offer = pool.subscribe("f", "a").one("offer")
+    pool.send(answer("accept", offer, claims=[task("t", {"cpu": 3})]))
+    pool.subscribe("f", "b")
+    assert pool.ledger.roles["a"].used == {"cpu": 3000}
+
+
+def test_a_shared_device_is_not_offered(pool):
+    pool.claim("half", {GPU: 0.5})
+    assert pool.subscribe("f", "a").one("offer")["resources"][GPU] == 1
