@@ -73,6 +73,10 @@ class Inbox:
     def backlog(self) -> int:
         return sum(max(0, queue.end - queue.next_offset) for queue in self._queues.values())
 
+    def oldest_ms(self) -> int | None:
+        heads = [queue.messages[0] for queue in self._queues.values() if queue.messages]
+        return min([message.timestamp for message in heads], default=None)
+
     def take(self, most: int, now: float) -> list[tuple[str, Message]]:
         """Up to `most` messages or about a megabyte, each with its kind of topic."""
         taken: list[tuple[str, Message]] = []

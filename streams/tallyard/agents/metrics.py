@@ -1,33 +1,137 @@
-"""A worker's Prometheus metrics. They change once a transaction, never once an event."""
+"""A worker's Prometheus metrics. They change once a transaction, or are read when scraped."""
 
-from typing import Any, cast
+import time
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
+from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import INF, floatToGoString
 
+from tallyard.agents.metrics_pools import PoolSeries
 from tallyard.agents.transactions import Outbox
+from tallyard.model.record import ENGINE_VERSION
+
+if TYPE_CHECKING:
+    from tallyard.agents.tenure import Tenure
+
+Tenures = Callable[[], Mapping[int, "Tenure"]]
+
+_MILLISECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5)
+_SECONDS = (1.0, 2.5, 5.0, 10.0, 30.0, 60.0)
 
 
 class Metrics:
-    def __init__(self) -> None:
-        self.registry = CollectorRegistry()
-        ProcessCollector(registry=self.registry)
-        ours: dict[str, Any] = {"namespace": "tallyard", "registry": self.registry}
-        self.rounds = Counter("rounds", "Rounds committed.", **ours)
-        self.events = Counter("events", "Events in committed rounds.", **ours)
-        self.commands = Counter("commands", "Commands committed.", ["type"], **ours)
-        self.forwarded = Counter("forwarded", "Events passed on to their pool's partition.", **ours)
-        self.snapshots = Counter("snapshots", "Snapshots committed.", **ours)
+    def __init__(self, tenures: Tenures) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        ours: dict[str, Any] = {"namespace": "tallyard", "registry": registry}
+        build = Gauge("build_info", "Always 1.", ["version", "engine"], **ours)
+        build.labels(version("tallyard"), ENGINE_VERSION).set(1)
         self.doubts = Counter("doubts", "Times that memory was dropped after an error.", **ours)
-        self.commit_seconds = Histogram("commit_seconds", "A transaction's duration.", **ours)
-        self.recovery_seconds = Histogram("recovery_seconds", "A take-over's duration.", **ours)
+        self.partitions = Gauge("partitions", "Partitions of the deployment.", **ours)
         self.assigned = Gauge("partitions_assigned", "Partitions given to this worker.", **ours)
-        self.ready = Gauge("partitions_ready", "Those of them that are recovered.", **ours)
-        self.backlog = Gauge("input_backlog", "Input offsets that are not yet decided.", **ours)
+        ready = Gauge("partitions_ready", "Those of them that are recovered.", **ours)
+        ready.set_function(lambda: len(tenures()))
+        self._rounds = Counter("rounds", "Rounds committed.", **ours)
+        self._events = Counter("events", "Events in committed rounds.", **ours)
+        self._forwarded = Counter("forwarded", "Events sent on to their pool's partition.", **ours)
+        self._snapshots = Counter("snapshots", "Snapshots committed.", **ours)
+        self._round_seconds = _Durations("round", "Deciding one round.", (0.0001, 0.00025, 0.0005))
+        self._commit_seconds = _Durations("commit", "One transaction.")
+        self._latency = _Durations("event_to_command", "From the broker's stamp to the commit.")
+        self._recovery_seconds = _Durations("recovery", "Taking a partition over.")
+        self._by_partition = _PartitionSeries(tenures)
+        self._by_pool = PoolSeries(
+            lambda: (ledger for one in tenures().values() for ledger in one.ledgers().values())
+        )
+        durations = self._round_seconds, self._commit_seconds, self._latency, self._recovery_seconds
+        for collector in (*durations, self._by_partition, self._by_pool):
+            registry.register(collector)
 
     def committed(self, outbox: Outbox, seconds: float) -> None:
-        self.commit_seconds.observe(seconds)
-        self.rounds.inc(outbox.rounds)
-        self.events.inc(outbox.events)
-        self.forwarded.inc(outbox.forwarded)
-        for kind, count in outbox.commands.items():
-            self.commands.labels(cast(Any, kind).__struct_config__.tag).inc(count)
+        self._commit_seconds.observe([seconds])
+        self._forwarded.inc(outbox.forwarded)
+        if not outbox.decided:
+            return
+        self._rounds.inc(outbox.rounds)
+        self._events.inc(outbox.events)
+        now, commands = time.time(), defaultdict(list)
+        stamps = [m.timestamp for one in outbox.decided for m in one.messages if m is not None]
+        self._latency.observe([now - ms / 1000 if ms < now * 1000 else 0 for ms in stamps])
+        self._round_seconds.observe([one.seconds for one in outbox.decided])
+        for one in outbox.decided:
+            commands[one.ledger] += one.commands
+        for ledger, given in commands.items():
+            self._by_pool.count(ledger, given)
+
+    def recovered(self, partition: int, seconds: float, snapshot_ms: int | None) -> None:
+        self._recovery_seconds.observe([seconds])
+        self._by_partition.saved_at[partition] = snapshot_ms and snapshot_ms / 1000
+
+    def saved(self, partition: int) -> None:
+        self._snapshots.inc()
+        self._by_partition.saved_at[partition] = time.time()
+
+    async def scrape(self) -> bytes:
+        await self._by_pool.refresh()
+        return generate_latest(self.registry)
+
+
+class _Durations(Collector):
+    """A histogram that takes many values at once; the library's takes a lock for each."""
+
+    def __init__(self, name: str, text: str, finer: Sequence[float] = ()) -> None:
+        self._name, self._text = f"tallyard_{name}_seconds", text
+        self._at_most = dict.fromkeys((*finer, *_MILLISECONDS, *_SECONDS, INF), 0)
+        self._sum = 0.0
+
+    def observe(self, seconds: list[float]) -> None:
+        seconds.sort()
+        self._sum += sum(seconds)
+        for bound in self._at_most:
+            self._at_most[bound] += bisect_right(seconds, bound)
+
+    def collect(self) -> Iterator[Metric]:
+        buckets = [(floatToGoString(bound), count) for bound, count in self._at_most.items()]  # type: ignore[no-untyped-call]
+        yield HistogramMetricFamily(self._name, self._text, buckets, self._sum)
+
+
+class _PartitionSeries(Collector):
+    _GAUGES = (
+        ("input_lag_offsets", "Input that is not yet decided."),
+        ("input_lag_seconds", "The age of the oldest input that is fetched and not yet decided."),
+        ("snapshot_age_seconds", "The age of the newest snapshot, if there is one."),
+        ("snapshot_lag_messages", "Rounds, events and commands that recovery would replay."),
+    )
+
+    def __init__(self, tenures: Tenures) -> None:
+        self._tenures = tenures
+        self.saved_at: dict[int, float | None] = {}
+
+    def collect(self) -> Iterator[Metric]:
+        now = time.time()
+        families = offsets, seconds, age, unsaved = [
+            GaugeMetricFamily(f"tallyard_{name}", text, labels=["partition"])
+            for name, text in self._GAUGES
+        ]
+        for partition, tenure in self._tenures().items():
+            labels, oldest_ms = [str(partition)], tenure.inbox.oldest_ms()
+            offsets.add_metric(labels, tenure.inbox.backlog())
+            seconds.add_metric(labels, 0 if oldest_ms is None else max(0, now - oldest_ms / 1000))
+            unsaved.add_metric(labels, tenure.unsaved_work)
+            if saved_at := self.saved_at.get(partition):
+                age.add_metric(labels, max(0, now - saved_at))
+        yield from families

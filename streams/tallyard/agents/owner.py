@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tallyard.agents.inbox import Inbox
+from tallyard.agents.memory import Collector
 from tallyard.agents.metrics import Metrics
 from tallyard.agents.pools import EngineFault, Pools, Quarantine
 from tallyard.agents.recovery import recover
@@ -20,6 +21,8 @@ log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 1.0
 """Longer than a heartbeat: a fenced worker learns that it was evicted before it tries again."""
+_BLAMELESS_RETRY_SECONDS = 30.0
+"""A partition that cannot go on leaves the processor to those that can."""
 _LAST_COMMIT_SECONDS = 5
 
 
@@ -34,6 +37,7 @@ class Terms:
     metrics: Metrics
     assigned: asyncio.Event
     """Clear while the group rebalances."""
+    collector: Collector = field(default_factory=Collector)
 
 
 class Owner:
@@ -63,6 +67,8 @@ class Owner:
                         self.tenure = await self._take_over(transactions)
                         await self.tenure.run()
                     finally:
+                        if self.tenure:
+                            self._terms.collector.dropped(self.tenure.ledgers().values())
                         self.tenure = None
             except (KafkaUnavailable, RegistryUnavailable, EngineFault) as error:
                 if self._stopping:
@@ -74,7 +80,10 @@ class Owner:
                     exc_info=isinstance(error, EngineFault),
                 )
                 self._terms.metrics.doubts.inc()
-                await asyncio.sleep(RETRY_SECONDS)
+                stuck = isinstance(error, EngineFault) and not error.blamed
+            else:
+                return
+            await asyncio.sleep(_BLAMELESS_RETRY_SECONDS if stuck else RETRY_SECONDS)
 
     async def _take_over(self, transactions: Transactions) -> Tenure:
         """The producer has fenced the last owner, so the journal is whole up to a new message."""
@@ -83,10 +92,11 @@ class Owner:
         written = await transactions.commit(Outbox(), Checkpoint(count, {}))
         end = written["journal", partition].stop
         found = await recover(kafka, partition, count, end, terms.skip_lost_input)
+        terms.collector.spare(found.ledgers.values())
         pools = Pools(kafka, partition, count, found.ledgers.values(), self._quarantine)
         snapshots = Snapshots(kafka, partition, terms.snapshot_every, found.replayed)
         seconds = time.monotonic() - began
-        terms.metrics.recovery_seconds.observe(seconds)
+        terms.metrics.recovered(partition, seconds, found.snapshot_ms)
         log.info(
             "partition %d: recovered %d pools in %.2f s, replaying %d messages",
             partition,

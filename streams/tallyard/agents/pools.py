@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from time import perf_counter
 
-from tallyard.agents.transactions import Outbox
+from tallyard.agents.transactions import Decided, Outbox
 from tallyard.engine import Engine
 from tallyard.formats.journal_topic import CHUNK_BYTES, split
 from tallyard.formats.wire import encode_round
@@ -23,6 +24,11 @@ Arrival = tuple[str, JournalEvent, Source | None, Message | None]
 
 class EngineFault(Exception):
     """A round raised, so its ledger is in an unknown state."""
+
+    def __init__(self, message: str, blamed: bool) -> None:
+        super().__init__(message)
+        self.blamed = blamed
+        """If no event could be, the next try will most likely fail too."""
 
 
 @dataclass
@@ -64,6 +70,10 @@ class Pools:
 
     def next_due(self) -> int | None:
         return min(self._due.values(), default=None)
+
+    def discount_pause(self) -> None:
+        """The time since their last rounds will count against none of the pools' timers."""
+        self._unresumed.update(self._due)
 
     def decide(self, messages: Iterable[tuple[str, Message]], now: int) -> None:
         """Runs rounds for these messages, then for the pools whose timers are due."""
@@ -112,13 +122,14 @@ class Pools:
         engine = self.engines[pool]
         _, events, sources, messages = zip(*arrivals, strict=True) if arrivals else ((),) * 4
         try:
+            began = perf_counter()
             record = engine.round(now, events, sources)
+            seconds = perf_counter() - began
             whole, commands = encode_round(record, [m and m.value for m in messages])
             due = engine.next_due()
         except Exception as error:
-            if self._quarantine.blame(sources, error):
-                raise EngineFault(f"a round of pool {excerpt(pool)} failed") from error
-            raise
+            blamed = self._quarantine.blame(sources, error)
+            raise EngineFault(f"a round of pool {excerpt(pool)} failed", blamed) from error
         if due is None:
             self._due.pop(pool, None)
         else:
@@ -128,6 +139,7 @@ class Pools:
         outbox, key = self.outbox, pool.encode()
         outbox.add(("commands", self._partition), key, commands)
         outbox.add(("journal", self._partition), key, split(whole))
+        outbox.decided.append(Decided(engine.ledger, messages, record.commands, seconds))
         outbox.rounds += 1
         outbox.events += len(events)
         outbox.commands.update(map(type, record.commands))

@@ -23,6 +23,8 @@ class Recovered(NamedTuple):
     """How far each input topic reached."""
     replayed: int
     """The events, commands and rounds since the snapshot."""
+    snapshot_ms: int | None
+    """The time of the snapshot's last round."""
 
 
 async def recover(
@@ -38,7 +40,7 @@ async def recover(
             "where its newest good snapshot ends; restore the topics from a copy, "
             "or move to a new --prefix"
         )
-    replayed = 0
+    replayed, snapshot_ms = 0, max((ledger.time for ledger in ledgers.values()), default=None)
     async with open_topic(kafka, "journal", partitions=partitions) as journal:
         async for _, _, item in read_entries(journal, {partition: start}, {partition: journal_end}):
             if isinstance(item, Checkpoint):
@@ -54,7 +56,8 @@ async def recover(
         for kind, span in retained.items()
         if kind in INPUT_TOPICS
     }
-    return Recovered(ledgers, offsets, {kind: retained[kind].stop for kind in offsets}, replayed)
+    ends = {kind: retained[kind].stop for kind in offsets}
+    return Recovered(ledgers, offsets, ends, replayed, snapshot_ms)
 
 
 def _resume_at(topic: str, partition: int, offset: int, retained: range, skip_lost: bool) -> int:

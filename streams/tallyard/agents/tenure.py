@@ -20,6 +20,8 @@ from tallyard.ledger.ledger import Ledger
 SLICE_EVENTS = 500
 """After so many events, other partitions get their turn."""
 MOST_UNCOMMITTED_BYTES = 4 << 20
+DEAF_SECONDS = 3.0
+"""With no word from the broker for so long, timers stop: no ack or report could have come."""
 _CHORE_SECONDS = 1.0
 
 
@@ -42,17 +44,22 @@ class Tenure:
         self._tasks = asyncio.TaskGroup()
         self._stopping = self._input_moved = False
         self._told: dict[str, int] = {}
-        self._told_at = 0.0
+        self._told_at = self._silence = 0.0
 
     def ledgers(self) -> dict[str, Ledger]:
         """They may be a transaction ahead of the journal."""
         return {pool: engine.ledger for pool, engine in self._pools.engines.items()}
+
+    @property
+    def unsaved_work(self) -> int:
+        return self._snapshots.work
 
     def deliver(self, fetched: Fetched) -> None:
         if fetched.end < 0:
             self._input_moved = True
         else:
             self.inbox.add(fetched)
+        self._silence = 0.0
         self._to_decide.set()
 
     def stop(self) -> None:
@@ -78,8 +85,12 @@ class Tenure:
             self._to_decide.clear()
             if self._input_moved:
                 raise KafkaUnavailable("an input topic no longer has the next offset")
-            if self._pools.outbox.size > MOST_UNCOMMITTED_BYTES:
+            if self._silence >= DEAF_SECONDS:
+                self._pools.discount_pause()
                 await self._to_decide.wait()
+                continue
+            if self._pools.outbox.size > MOST_UNCOMMITTED_BYTES:
+                await self._rest(_CHORE_SECONDS)
                 continue
             now = time.time()
             messages = self.inbox.take(SLICE_EVENTS, now)
@@ -92,13 +103,19 @@ class Tenure:
             elif messages:
                 await asyncio.sleep(0)
             else:
-                await _wait(self._to_decide, self._seconds_to_next_timer())
+                await self._rest(self._seconds_to_next_timer())
 
-    def _seconds_to_next_timer(self) -> float | None:
+    async def _rest(self, seconds: float) -> None:
+        """Only waiting counts as silence, so that a long round does not look like an outage."""
+        await _wait(self._to_decide, seconds)
+        if not self._to_decide.is_set():
+            self._silence += max(0.0, seconds)
+
+    def _seconds_to_next_timer(self) -> float:
         due = self._pools.next_due()
         times = [when for when in (self.inbox.held_until, due and due / 1000) if when is not None]
         # Capped, so that a step of the wall clock is noticed.
-        return min(_CHORE_SECONDS, min(times) - time.time()) if times else None
+        return min([_CHORE_SECONDS, *(when - time.time() for when in times)])
 
     async def _commit_until_stopped(self) -> None:
         while True:
@@ -128,7 +145,7 @@ class Tenure:
         if saving:
             self._tasks.create_task(self._save(written["journal", self._partition].stop, offsets))
         if saved := written.get(("snapshots", self._partition)):
-            self._metrics.snapshots.inc()
+            self._metrics.saved(self._partition)
             self._tasks.create_task(self._snapshots.drop_old(saved.start))
 
     def _begin_snapshot(self) -> bool:
@@ -145,7 +162,7 @@ class _Stopped(Exception):
     """Ends the other tasks of the group."""
 
 
-async def _wait(event: asyncio.Event, seconds: float | None) -> None:
+async def _wait(event: asyncio.Event, seconds: float) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()

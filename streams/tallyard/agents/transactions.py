@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import aiokafka.producer.sender
 from aiokafka.structs import TopicPartition
@@ -13,6 +13,9 @@ from tallyard.errors import TallyardError
 from tallyard.formats.journal_topic import Checkpoint, pack
 from tallyard.kafka.connection import AccessDenied, Connection, KafkaUnavailable
 from tallyard.kafka.producers import drop_producer, start_producer
+from tallyard.kafka.reader import Message
+from tallyard.ledger.ledger import Ledger
+from tallyard.model.commands import AnyCommand
 
 COMMIT_SECONDS = 45
 """Under the 60 s after which the broker aborts a transaction."""
@@ -26,6 +29,15 @@ Place = tuple[str, int]
 """A kind of topic, and a partition."""
 
 
+class Decided(NamedTuple):
+    """A round, as the metrics see it."""
+
+    ledger: Ledger
+    messages: Sequence[Message | None]
+    commands: Sequence[AnyCommand]
+    seconds: float
+
+
 class Outbox:
     """What has been decided and not yet committed. It commits whole, or not at all."""
 
@@ -34,6 +46,7 @@ class Outbox:
         self.size = 0
         self.rounds = self.events = self.forwarded = 0
         self.commands: Counter[type] = Counter()
+        self.decided: list[Decided] = []
 
     def add(
         self, place: Place, key: bytes | None, values: Sequence[bytes], headers: Headers = ()

@@ -1,17 +1,18 @@
 """A worker: joins the group, and keeps an owner for each partition that the group gives it."""
 
 import asyncio
-import gc
 import logging
 import signal
 from collections.abc import AsyncIterable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from faust.types import TP
 
 from tallyard.agents.faust_hooks import Delivery, Wanted, WorkerApp
+from tallyard.agents.memory import tune_collector
 from tallyard.agents.metrics import Metrics
 from tallyard.agents.owner import Owner, Terms
 from tallyard.agents.recovery import check_partition_count, count_changed
@@ -21,6 +22,7 @@ from tallyard.errors import TallyardError
 from tallyard.kafka.connection import Connection, KafkaUnavailable
 from tallyard.kafka.topics import ensure_topics, topic_faults
 from tallyard.placement import warm_up
+from tallyard.web_guard import Guard
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +39,8 @@ class WorkerSettings:
     session_timeout_ms: int
     snapshot_every: int
     skip_lost_input: bool
+    web_token_file: Path | None = None
+    web_names: tuple[str, ...] = ()
 
 
 class Worker:
@@ -47,12 +51,8 @@ class Worker:
         self._assigned = asyncio.Event()
         self._generation = 0
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self.metrics = Metrics()
+        self.metrics = Metrics(self.tenures)
         self.metrics.assigned.set_function(lambda: len(self._owners))
-        self.metrics.ready.set_function(lambda: len(self.tenures()))
-        self.metrics.backlog.set_function(
-            lambda: sum(tenure.inbox.backlog() for tenure in self.tenures().values())
-        )
 
     def tenures(self) -> dict[int, Tenure]:
         """The partitions that are recovered and being served."""
@@ -71,12 +71,14 @@ class Worker:
 
     async def run(self) -> None:
         """Until `end`, or an error that needs an operator."""
-        host, port = self._settings.web_host, self._settings.web_port
-        async with serving(host, port, self.metrics, self.is_ready):
+        settings = self._settings
+        guard = Guard.from_options(settings.web_host, settings.web_token_file, settings.web_names)
+        async with serving(guard, settings.web_port, self.metrics, self.is_ready):
             await self._prepare()
             self._app = self._build_app()
             self._begin(self._watch_faust())
             self._begin(self._watch_topics())
+            self._begin(self._terms.collector.run())
             try:
                 with self._kafka.explained():
                     await self._ended
@@ -89,6 +91,7 @@ class Worker:
             kafka, partitions=settings.partitions, replicas=settings.replicas
         )
         count = counts["journal"]
+        self.metrics.partitions.set(count)
         await self._check_topics()
         await check_partition_count(kafka, count)
         if settings.partitions not in (None, count):
@@ -183,8 +186,7 @@ class Worker:
 
 
 async def serve(kafka: Connection, settings: WorkerSettings) -> None:
-    # A ledger is millions of long-lived objects; at Python's defaults, collections walk it often.
-    gc.set_threshold(50_000, 10, 100)
+    tune_collector()
     worker = Worker(kafka, settings)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, worker.end)

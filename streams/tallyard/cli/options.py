@@ -47,7 +47,6 @@ def with_connection(command: Callable[..., None]) -> Callable[..., None]:
 def _parameter(name: str, kind: Any, default: Any, text: str) -> inspect.Parameter:
     option = typer.Option(
         f"--{name.replace('_', '-')}",
-        envvar=f"TALLYARD_{name.upper()}",
         help=text,
         rich_help_panel="Kafka",
     )

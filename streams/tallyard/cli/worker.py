@@ -1,12 +1,12 @@
 """`tallyard worker`"""
 
 import asyncio
-import logging
 from typing import Annotated
 
 import typer
 
 from tallyard.cli.options import with_connection
+from tallyard.cli.web_options import WebAllowHost, WebHost, WebTokenFile
 from tallyard.kafka.connection import Connection
 
 app = typer.Typer(add_completion=False)
@@ -20,7 +20,9 @@ def worker(
         int | None,
         typer.Option(min=0, max=65535, help="For metrics and health: 6066, or else a free port."),
     ] = None,
-    web_host: Annotated[str, typer.Option(help="The address to serve them on.")] = "127.0.0.1",
+    web_host: WebHost = "127.0.0.1",
+    web_token_file: WebTokenFile = None,
+    web_allow_host: WebAllowHost = None,
     partitions: Annotated[
         int | None,
         typer.Option(min=1, max=4096, help="Of topics that it creates: 8. It can never change."),
@@ -38,16 +40,10 @@ def worker(
     skip_lost_input: Annotated[
         bool, typer.Option("--skip-lost-input", help="Go on past input that was deleted unread.")
     ] = False,
-    verbose: Annotated[bool, typer.Option("--verbose", help="Log Faust and aiokafka too.")] = False,
 ) -> None:
     """Run the scheduler. It creates missing topics; start more workers to share the pools."""
     from tallyard.agents.worker import WorkerSettings, serve
 
-    logging.basicConfig(
-        format="%(asctime)s %(levelname)s %(message)s",
-        level=logging.INFO if verbose else logging.CRITICAL,
-    )
-    logging.getLogger("tallyard").setLevel(logging.INFO)
     settings = WorkerSettings(
         web_host,
         web_port,
@@ -56,5 +52,7 @@ def worker(
         session_timeout_ms,
         snapshot_every,
         skip_lost_input,
+        web_token_file,
+        tuple(web_allow_host or ()),
     )
     asyncio.run(serve(kafka, settings))
