@@ -1,4 +1,4 @@
-"""From an estimator's predicted peak to a node's supply, within bounds that hold for any of them."""
+"""From an estimator's predicted peak to a node's supply, within bounds that hold for any."""
 
 from collections.abc import Iterator
 
