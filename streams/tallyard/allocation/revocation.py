@@ -146,6 +146,8 @@ class Revoker:
             self.was_over_limit = bool(limited.borrowers or limited.leaving)
             if not self.was_over_limit or self._fits_but_for_quota(request.claim):
                 return None
+        if not _may_be_owner(request) and not rights.may_outrank_anyone():
+            return None
         allowed = self._index.could_yield(request.demand)
         plan: Plan | None = None
         if allowed.any() and (
@@ -237,6 +239,11 @@ class Revoker:
 
     def _new_plan(self, rights: Rights) -> Plan:
         return Plan(self._ledger, self._fitter, self._placer, rights)
+
+
+def _may_be_owner(request: Request) -> bool:
+    """With structured devices, that shows only once they are chosen."""
+    return request.may_be_entitled or bool(request.claim.spec.device_claims)
 
 
 def _held(claim: ClaimState, spot: Spot) -> dict[str, object]:

@@ -25,6 +25,19 @@ class Rights:
         self.was_outshared = False
         """Whether a victim was spared for its role's share, which could rise."""
 
+    def may_outrank_anyone(self) -> bool:
+        """Whether fairness or priority could be a reason, judged by roles alone."""
+        ledger = self._ledger
+        for role in map(ledger.roles.__getitem__, ledger.borrowing_roles):
+            if role is self._role:
+                if min(ledger.borrowers) < self._priority:
+                    return True
+            elif self._against(role) is not None:
+                return True
+            else:
+                self.was_outshared = True
+        return False
+
     def reason(self, victim: ClaimState, entitled: bool) -> str | None:
         """For revoking this victim's gang and no other."""
         if entitled:

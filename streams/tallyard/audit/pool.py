@@ -16,7 +16,7 @@ from tallyard.engine import Engine
 from tallyard.errors import TallyardError
 from tallyard.formats.json_form import shorten
 from tallyard.ledger.invariants import Breach, check_ledger
-from tallyard.ledger.invariants import _check_command as check_command
+from tallyard.ledger.invariants import check_command as check_command
 from tallyard.ledger.ledger import Ledger
 from tallyard.ledger.snapshot import dump, load
 from tallyard.model.commands import AnyCommand, Reject

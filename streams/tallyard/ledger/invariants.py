@@ -34,7 +34,7 @@ def replay_checked(ledger: Ledger, record: Record) -> None:
     try:
         for step in ledger.replay_steps(record):
             if isinstance(step, Command):
-                _check_command(ledger, step)
+                check_command(ledger, step)
     except LookupError as error:
         raise Breach(f"it names something that the ledger does not have: {error}") from None
 
@@ -97,7 +97,7 @@ def _check_roles(ledger: Ledger) -> None:
             _require(same, f"role {excerpt(name)}: what is {kind} is miscounted")
 
 
-def _check_command(ledger: Ledger, command: AnyCommand) -> None:
+def check_command(ledger: Ledger, command: AnyCommand) -> None:
     try:
         _require(command.seq == ledger.command_seq + 1, f"{ledger.command_seq + 1} was expected")
         _require((command.pool, command.time) == (ledger.pool, ledger.time), "wrong pool or time")
