@@ -83,6 +83,12 @@ def test_null_means_absent_at_any_depth():
     assert (found.refuse_ms, found.claims[0].priority) == (5000, 0)
 
 
+def test_a_whole_number_may_have_a_point():
+    found = read(CLAIM | {"time": 9.0, "priority": -30.0, "resources": {"cpu": 1.05}})
+    assert to_json(found) == to_json(read(CLAIM | {"priority": -30, "resources": {"cpu": 1.05}}))
+    assert "whole number" in read(CLAIM | {"priority": 1.01}).reason
+
+
 @pytest.mark.parametrize("extra", ["", ',"tier":null'])
 @pytest.mark.parametrize(
     ("written", "thousandths"),
@@ -125,6 +131,8 @@ def test_a_value_may_start_with_a_byte_order_mark():
         ('[{"type":"tick","pool":"a"},{"type":"tick"}]', "share one pool"),
         ('[{"type":"tick","pool":"a"}', "not JSON"),
         ('{"type":"tick","pool":"a"} x', "not JSON: Extra data at character 28"),
+        ("{", "must stand on one line"),
+        ("[", "must stand on one line"),
         ("[" * 100_000, "nested"),
         ('{"a":' * 100_000, "nested"),
     ],

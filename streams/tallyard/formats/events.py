@@ -191,7 +191,7 @@ def _is_too_deep(data: bytes) -> bool:
 
 
 def _read_again(data: bytes) -> InputEvent | str:
-    """The slow way, which takes null for absent; or else the reason why that does not help."""
+    """The slow way, which takes null for absent and 1.0 for 1; or else the reason why it fails."""
     constants: list[str] = []
 
     def note(constant: str) -> str:
@@ -200,7 +200,7 @@ def _read_again(data: bytes) -> InputEvent | str:
 
     try:
         # Numbers stay as they were written, so that none loses a digit on the way back to JSON.
-        fields = json.loads(data.decode(), parse_int=Raw, parse_float=Raw, parse_constant=note)
+        fields = json.loads(data.decode(), parse_int=Raw, parse_float=_raw, parse_constant=note)
     except RecursionError:
         return _TOO_DEEP
     except ValueError as error:
@@ -219,12 +219,20 @@ def _read_again(data: bytes) -> InputEvent | str:
     return f"{constants[0]} is not a JSON value; give a finite number" if constants else event
 
 
+def _raw(number: str) -> Raw:
+    """Data frames and spreadsheets write whole numbers with a point."""
+    whole, _, decimals = number.partition(".")
+    return Raw(whole if decimals and not decimals.strip("0") else number)
+
+
 def _if_text(value: object) -> str | None:
     return value if isinstance(value, str) else None
 
 
 def _not_json(error: ValueError) -> str:
     if isinstance(error, json.JSONDecodeError):
+        if error.doc.strip() in ("[", "{"):
+            return "not JSON: an event must stand on one line; `jq -c` puts it so"
         return f"not JSON: {error.msg.removesuffix(' at')} at character {error.pos + 1}"
     return "not JSON: the text is not UTF-8"
 
