@@ -8,6 +8,7 @@ from tallyard.allocation.request import Spot
 from tallyard.ledger import accounts
 from tallyard.ledger.claim import ClaimState
 from tallyard.ledger.ledger import Ledger
+from tallyard.ledger.node import Node
 from tallyard.model.commands import Bind, Prebind
 from tallyard.model.values import Basis, role_is_within
 from tallyard.placement.devices import device_details, nearest_nics
@@ -38,7 +39,7 @@ def grant_for(
         allocations=spot.allocations,
         framework=claim.framework,
         command=spec.command,
-        **(_hardware(claim, spot) if spot.devices and spot.node.spec.topology else {}),
+        **(_hardware(claim, spot) if spot.devices and _tells_hardware(spot.node) else {}),
     )
 
 
@@ -74,6 +75,13 @@ def _basis(role: str, spot: Spot) -> Basis:
     if spot.reserved_for is not None and role_is_within(role, spot.reserved_for):
         return "reservation"
     return "guarantee" if spot.inside else "share"
+
+
+def _tells_hardware(node: Node) -> bool:
+    for wiring in node.spec.topology.values():
+        if wiring.names or wiring.layout.numa or wiring.layout.nics:
+            return True
+    return False
 
 
 def _hardware(claim: ClaimState, spot: Spot) -> dict[str, Any]:

@@ -22,7 +22,7 @@ class Guarantees:
         for level in role.path:
             unmet = dict(self._unmet_below.get(level, ()))
             for name, guarantee in level.guarantee.items():
-                left = guarantee - level.firm.get(name, 0)
+                left = guarantee - level.used.get(name, 0) + level.lent.get(name, 0)
                 if self._count_offers:
                     left -= level.offered_firm.get(name, 0)
                 if left > unmet.get(name, 0):

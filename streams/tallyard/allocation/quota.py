@@ -61,7 +61,7 @@ class Quota:
 
     def outside_firm(self, name: str) -> int:
         ledger = self._ledger
-        supply = ledger.outside_firm.get(name, 0) + ledger.inventory.totals.get(name, 0)
+        supply = ledger.outside_firm.total().get(name, 0) + ledger.inventory.totals.get(name, 0)
         return supply - ledger.firm_apart.get(name, 0)
 
 

@@ -15,8 +15,7 @@ from tallyard.audit.verdict import CheckName, Unsound
 from tallyard.engine import Engine
 from tallyard.errors import TallyardError
 from tallyard.formats.json_form import shorten
-from tallyard.ledger.invariants import Breach, check_ledger
-from tallyard.ledger.invariants import check_command as check_command
+from tallyard.ledger.invariants import Breach, check_command, check_ledger
 from tallyard.ledger.ledger import Ledger
 from tallyard.ledger.snapshot import dump, load
 from tallyard.model.commands import AnyCommand, Reject

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from tallyard.ledger.claim import ClaimState, physical
 from tallyard.ledger.node import Node
+from tallyard.ledger.roles import Role
 from tallyard.ledger.state import State
 from tallyard.model.commands import Grant
 from tallyard.model.notes import Hold
@@ -29,7 +30,7 @@ def place(state: State, claim: ClaimState, grant: Grant) -> None:
         node.room.take(grant)
     if grant.allocations:
         state.inventory.take(grant)
-    _charge(state, claim, node, grant, 1)
+    _charge(state, state.roles[grant.role], node, grant, 1)
     if grant.tier != "firm":
         add_amounts(node.yielding, physical(grant).items)
         add_borrower(state, claim)
@@ -45,7 +46,7 @@ def unplace(state: State, claim: ClaimState) -> None:
         node.recount()
     else:
         node.room.take(grant, -1)
-    _charge(state, claim, node, grant, -1)
+    _charge(state, role, node, grant, -1)
     if claim.revoked:
         del state.leaving[claim.name]
         for level in role.path:
@@ -82,7 +83,7 @@ def add_hold(state: State, claim: ClaimState, hold: Hold) -> None:
     claim.hold = node.holds[claim.name] = hold
     state.holding[claim.name] = claim
     node.recount()
-    _charge(state, claim, node, hold, 1)
+    _charge(state, state.roles[claim.spec.role], node, hold, 1)
     if hold.allocations:
         state.inventory.take(hold)
 
@@ -94,7 +95,7 @@ def remove_hold(state: State, claim: ClaimState) -> None:
     claim.hold = None
     del node.holds[claim.name], state.holding[claim.name]
     node.recount()
-    _charge(state, claim, node, hold, -1)
+    _charge(state, state.roles[claim.spec.role], node, hold, -1)
     if hold.allocations:
         state.inventory.give_back(hold)
     state.changes.freed[node] = state.changes.eased[state.roles[claim.spec.role]] = None
@@ -136,9 +137,10 @@ def count_node(state: State, node: Node, sign: int) -> None:
     add_amounts(state.totals, node.spec.resources.items, sign)
     if node.spec.topology:
         add_amounts(state.listed_devices, ((name, 1) for name in node.spec.topology), sign)
-    if not node.drained:
-        spare = [(name, max(0, has - node.firm.get(name, 0))) for name, has in node.usable.items()]
-        add_amounts(state.outside_firm, spare, sign)
+    if sign > 0:
+        state.outside_firm.changed[node] = None
+    else:
+        state.outside_firm.forget(node)
     if node.spec.reservations:
         add_amounts(state.reserved_roles, ((role, 1) for role in node.spec.reservations), sign)
 
@@ -164,33 +166,18 @@ def remove_borrower(state: State, claim: ClaimState) -> None:
             del level.borrowers[claim.name]
 
 
-def _charge(
-    state: State, claim: ClaimState, node: Node, footprint: Grant | Hold, sign: int
-) -> None:
-    role = state.roles[claim.spec.role]
+def _charge(state: State, role: Role, node: Node, footprint: Grant | Hold, sign: int) -> None:
     items = charged(state, footprint).items
-    firm = footprint.tier == "firm"
     for level in role.path:
         add_amounts(level.used, items, sign)
-        if firm:
-            add_amounts(level.firm, items, sign)
-    if firm and isinstance(footprint, Hold):
+    if footprint.tier != "firm":
+        for level in role.path:
+            add_amounts(level.lent, items, sign)
+    elif type(footprint) is Hold:
         add_amounts(state.firm_apart, items, sign)
-    elif firm:
-        _charge_firm(state, node, footprint, sign)
+    else:
+        state.outside_firm.changed[node] = None
+        if footprint.allocations:
+            add_amounts(state.firm_apart, state.inventory.charge(footprint.allocations).items, sign)
     changes = state.changes
     changes.rows[node.slot] = changes.touched[node] = changes.roles[role] = node.future = None
-
-
-def _charge_firm(state: State, node: Node, footprint: Grant | Hold, sign: int) -> None:
-    firm, usable, outside = node.firm, node.usable, state.outside_firm
-    for name, amount in footprint.resources.items:
-        before = firm.get(name, 0)
-        firm[name] = after = before + sign * amount
-        if not node.drained:
-            has = usable.get(name, 0)
-            change = (has - after if has > after else 0) - (has - before if has > before else 0)
-            if change:
-                outside[name] = outside.get(name, 0) + change
-    if footprint.allocations:
-        add_amounts(state.firm_apart, state.inventory.charge(footprint.allocations).items, sign)

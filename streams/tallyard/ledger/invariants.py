@@ -16,7 +16,7 @@ from tallyard.model.commands import (
 )
 from tallyard.model.quantities import UNIT
 from tallyard.model.record import Record
-from tallyard.model.resources import Amounts, add_amounts, fits_in
+from tallyard.model.resources import NOTHING, Amounts, Resources, add_amounts, fits_in
 from tallyard.model.values import excerpt
 
 REVOKED_FOR_OTHERS = ("guarantee", "fairness", "priority", "qos")
@@ -47,10 +47,10 @@ def check_ledger(ledger: Ledger) -> None:
         _check_node(ledger, node)
         add_amounts(totals, node.spec.resources.items)
         if not node.drained:
-            spare = ((n, max(0, has - node.firm.get(n, 0))) for n, has in node.usable.items())
-            add_amounts(outside, spare)
+            firm = [c.placed.resources for c in node.claims.values() if c.placed.tier == "firm"]
+            add_amounts(outside, (Resources.of(node.usable) - sum(firm, NOTHING)).items)
     _require(_same(totals, ledger.totals), "the pool's totals are not the sum of its nodes")
-    _require(_same(outside, ledger.outside_firm), "what is outside firm use is miscounted")
+    _require(_same(outside, ledger.outside_firm.total()), "firm use is miscounted")
     _check_roles(ledger)
     for name, claim in ledger.claims.items():
         waits = claim.grant is None

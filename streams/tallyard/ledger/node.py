@@ -11,7 +11,7 @@ from tallyard.model.resources import NOTHING, Amounts, Resources
 
 class Node:
     __slots__ = (
-        "aside_for", "claims", "drained", "firm", "future", "heard", "holds", "name", "offered",
+        "aside_for", "claims", "drained", "future", "heard", "holds", "name", "offered",
         "offers", "room", "slot", "spec", "supply", "unhealthy", "unhealthy_absent", "usable",
         "yielding",
     )  # fmt: skip
@@ -35,7 +35,6 @@ class Node:
         self.aside_for: ClaimState | None = None
         self.supply: Resources = NOTHING
         """Scavenged supply, the part already bound included."""
-        self.firm: Amounts = {}
         self.yielding: Amounts = {}
         """What could come free without a firm claim ending: lent, or revoked already."""
         self.offered: Amounts = {}

@@ -2,14 +2,14 @@
 
 from tallyard.model.events import SetRole
 from tallyard.model.quantities import UNIT, parse_amount
-from tallyard.model.resources import Amounts
+from tallyard.model.resources import Amounts, add_amounts
 
 
 class Role:
     """All amounts cover the role and its descendants."""
 
     __slots__ = (
-        "borrowers", "children", "firm", "guarantee", "leaving", "limit", "name", "offered",
+        "borrowers", "children", "guarantee", "leaving", "lent", "limit", "name", "offered",
         "offered_firm", "own_turn", "parent", "path", "spec", "turn", "used", "users", "weight",
     )  # fmt: skip
 
@@ -29,12 +29,19 @@ class Role:
         """When it was last served, or made. Among equal shares the lowest goes first."""
         self.used: Amounts = {}
         """Firm and lent grants, revoked ones included, and holds."""
-        self.firm: Amounts = {}
+        self.lent: Amounts = {}
+        """The part of `used` that is not firm."""
         self.leaving: Amounts = {}
         self.offered: Amounts = {}
         self.offered_firm: Amounts = {}
         self.borrowers: dict[str, None] = {}
         """The claims that could be revoked for another."""
+
+    @property
+    def firm(self) -> Amounts:
+        firm = dict(self.used)
+        add_amounts(firm, self.lent.items(), -1)
+        return firm
 
 
 class RoleTree:

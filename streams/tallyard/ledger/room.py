@@ -42,11 +42,13 @@ class Bank:
         return self.healthy & ~self.busy
 
     def add_load(self, devices: tuple[int, ...], amount: int) -> None:
-        load, busy = self.load, self.busy
+        load, busy, count = self.load, self.busy, self.count
         for device in devices:
-            if device < self.count:  # a claim keeps a device that its node has since lost
-                load[device] += amount
-                busy = busy | 1 << device if load[device] else busy & ~(1 << device)
+            if device < count:  # a claim keeps a device that its node has since lost
+                before = load[device]
+                load[device] = after = before + amount
+                if not (before and after):
+                    busy ^= 1 << device
         self.busy = busy
 
     def copy(self) -> "Bank":
@@ -82,8 +84,9 @@ class Room:
             self.ports = self.ports & ~physical.ports if sign > 0 else self.ports | physical.ports
         if footprint.devices:
             for name, devices in footprint.devices.items():
-                if name in self.banks:
-                    self.banks[name].add_load(devices, sign * min(physical.amounts[name], UNIT))
+                if (bank := self.banks.get(name)) is not None:
+                    amount = physical.amounts[name]
+                    bank.add_load(devices, sign * (amount if amount < UNIT else UNIT))
         if footprint.reserved_for is not None:
             used = self.reserved_used.setdefault(footprint.reserved_for, {})
             add_amounts(used, footprint.reserved.items, sign)

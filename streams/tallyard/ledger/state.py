@@ -8,6 +8,7 @@ from tallyard.ledger.claim import ClaimState
 from tallyard.ledger.claim_sizes import ClaimSizes
 from tallyard.ledger.inventory import Inventory
 from tallyard.ledger.node import Node
+from tallyard.ledger.outside_firm import OutsideFirm
 from tallyard.ledger.roles import RoleTree
 from tallyard.ledger.timers import Timers
 from tallyard.model.commands import Offer
@@ -46,8 +47,7 @@ class State:
         self.free_slots: list[int] = []
         self.totals: Amounts = {}
         """The capacity of all nodes that are up."""
-        self.outside_firm: Amounts = {}
-        """What undrained nodes have beyond firm use."""
+        self.outside_firm = OutsideFirm()
         self.listed_devices: dict[str, int] = {}
         """How many nodes list each resource under `topology`."""
         self.reserved_roles: dict[str, int] = {}
