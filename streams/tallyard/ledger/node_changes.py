@@ -38,11 +38,13 @@ def on_node_up(state: State, event: NodeUp) -> None:
             node.supply = supply
             node.recount()
         enter(state, node)
-    elif node.drained or event != replace(node.spec, time=event.time, id=event.id):
+    elif (node.drained and not event.keep_drain) or event != replace(
+        node.spec, time=event.time, id=event.id, keep_drain=event.keep_drain
+    ):
         with _reshaping(state, node):
             for resource, wiring in event.topology.items():
                 _follow_names(node, resource, wiring.names)
-            node.spec, node.drained = event, False
+            node.spec, node.drained = event, node.drained and event.keep_drain
         state.changes.specs[node.slot] = None
     hear(state, node, state.uptime)
 

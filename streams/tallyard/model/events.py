@@ -54,6 +54,7 @@ class NodeUp(Event, frozen=True, kw_only=True, tag="node_up"):
     taints: tuple[Taint, ...] = ()
     topology: dict[Name, Wiring] = field(default_factory=dict)
     reservations: dict[Name, Resources] = field(default_factory=dict)
+    keep_drain: bool = False
 
     def __post_init__(self) -> None:
         if self.resources.reserved or self.reservations:
