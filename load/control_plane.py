@@ -9,8 +9,12 @@ import subprocess
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPException, HTTPSConnection
 from pathlib import Path
+from urllib.request import HTTPSHandler, ProxyHandler, build_opener
+
+import psutil
 
 PROGRAMS = ("openssl", "etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
 HOST = "127.0.0.1"
@@ -21,6 +25,7 @@ _PLURALS |= {"RuntimeClass": "runtimeclasses", "StorageClass": "storageclasses"}
 _PLURALS |= {"ValidatingAdmissionPolicy": "validatingadmissionpolicies"}
 _CLUSTER_WIDE = {"Node", "Namespace", "PersistentVolume", "ResourceSlice", *_PLURALS}
 _CLUSTER_WIDE |= {"ClusterRole", "ClusterRoleBinding", "ValidatingAdmissionPolicyBinding"}
+_CLUSTER_WIDE |= {"FlowSchema", "PriorityLevelConfiguration"}
 
 
 class ApiError(Exception):
@@ -133,8 +138,8 @@ class ControlPlane:
         self.stop("kube-apiserver")
         self.start_api_server()
 
-    def start_scheduler(self, **settings):
-        """`settings` are fields of a KubeSchedulerConfiguration."""
+    def start_scheduler(self, served=False, **settings):
+        """`settings` are fields of a KubeSchedulerConfiguration. `served` opens its web pages."""
         config = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
@@ -143,7 +148,24 @@ class ControlPlane:
         }
         path = self.directory / "scheduler.json"
         path.write_text(json.dumps(config | settings))
-        self._spawn("kube-scheduler", f"--config={path}", "--secure-port=0")
+        self._scheduler_port = free_port() if served else 0
+        self._spawn(
+            "kube-scheduler", f"--config={path}", f"--secure-port={self._scheduler_port}",
+            f"--bind-address={HOST}", "--authorization-always-allow-paths=/readyz,/metrics",
+            f"--tls-cert-file={self.certificate}", f"--tls-private-key-file={self._key}",
+        )  # fmt: skip
+
+    def scheduler_page(self, path):
+        """`/readyz` or `/metrics`; None unless it answers with 200."""
+        opener = build_opener(ProxyHandler({}), HTTPSHandler(context=self._tls))
+        try:
+            with opener.open(f"https://{HOST}:{self._scheduler_port}{path}", timeout=30) as reply:
+                return reply.read().decode()
+        except (OSError, HTTPException):
+            return None
+
+    def processes(self):
+        return {name: psutil.Process(process.pid) for name, process in self._processes.items()}
 
     def stop(self, name):
         process = self._processes.pop(name)
@@ -217,6 +239,11 @@ class ControlPlane:
         if found.get("status") and found["kind"] != "Node":
             return self.patch(stored, {"status": found["status"]}, "status")
         return stored
+
+    def create_all(self, objects):
+        """Several at a time, so not quite in order."""
+        with ThreadPoolExecutor(4) as threads:
+            return list(threads.map(self.create, objects))
 
     def delete(self, found):
         """At once, since no kubelet would finish a graceful deletion."""
