@@ -31,7 +31,7 @@ def scene(trial):
 
 
 def tallyard_seconds(trial, selected_before):
-    """One whole round of a new engine, from the claim to the sealed record with `pending`."""
+    """CPU time of a new engine's whole round, from the claim to the sealed record with `pending`."""
     objects, small, large = scene(trial)
     if not selected_before:
         objects[3] = k.allocated(objects[3], "n1", ["d0"])
@@ -39,9 +39,9 @@ def tallyard_seconds(trial, selected_before):
     engine = Engine("default")
     engine.round(0, supply)
     assert [type(command) for command in engine.round(0, [first]).commands] == [Bind]
-    start = time.perf_counter()
+    start = time.process_time()
     record = engine.round(0, [second])
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     assert [type(command) for command in record.commands] == [Pending]
     return seconds
 

@@ -1,9 +1,15 @@
 """`tallyard simulate`, as a user runs it."""
 
 import json
+import re
 import subprocess
+from itertools import count
 
-from tests.support.needs import TALLYARD
+from typer.testing import CliRunner
+
+from tallyard.cli import output
+from tallyard.cli.simulate import app
+from tests.support.needs import ROOT, TALLYARD
 from tests.support.rounds import claim, node
 
 
@@ -52,6 +58,21 @@ def test_a_closed_loop_prints_its_own_rounds_too():
     data = json.dumps([node("n", {"cpu": 1}), claim("a", {"cpu": 1}, run_ms=5)]).encode()
     lines = simulate("-", "--json", "--closed-loop", data=data).stdout.splitlines()
     assert json.loads(lines[1])["events"] == [{"type": "release", "time": 5, "claim": "a"}]
+
+
+def test_the_documented_closed_loop_prints_what_the_page_says():
+    page = (ROOT / "docs/simulation.md").read_text()
+    events, shown = re.findall(r"```(?:jsonl|text)\n(.*?)```", page, re.DOTALL)
+    done = simulate("-", "--closed-loop", "--resubmit", data=events.encode())
+    assert {*shown.splitlines()} <= {*done.stdout.decode().splitlines()}
+
+
+def test_a_long_run_shows_progress_beside_its_output(tmp_path, monkeypatch):
+    monkeypatch.setattr(output, "monotonic", count(step=4).__next__)
+    (tmp_path / "events").write_text('{"type": "tick"}\n' * 4)
+    done = CliRunner().invoke(app, [str(tmp_path / "events"), "--json"])
+    assert [json.loads(line)["seq"] for line in done.stdout.splitlines()] == [1, 2, 3, 4]
+    assert done.stderr.startswith("3 rounds, ")
 
 
 def test_a_missing_file_is_one_line(tmp_path):
