@@ -2,7 +2,8 @@
 
     python -m load.codec ../shared/data
 
-The messages are those of the openb trace, with deletions, in rounds of 100 events.
+The messages are those of the openb trace, in rounds of 100 events: all arrivals, so that each gets
+a command, then all deletions.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from tallyard.engine import Engine
 from tallyard.formats import traces, wire
 from tallyard.formats.events import read_event
 from tallyard.formats.json_form import to_json
+from tallyard.model.events import Release
 
 ROUND = 100
 REPEATS = 5
@@ -55,7 +57,7 @@ def main() -> None:
     folder = parser.parse_args().data / "openb"
     jobs = traces.openb_jobs(folder / "openb_pod_list_gpuspec33.csv", "p")
     events = [*traces.openb_nodes(folder / "openb_node_list_all_node.csv", "p")]
-    events += traces.timeline(jobs)
+    events += sorted(traces.timeline(jobs), key=lambda event: type(event) is Release)
     values, lines = [*map(wire.encode, events)], [*map(to_json, events)]
     engine, starts = Engine("p"), range(0, len(events), ROUND)
     sources = [("tallyard.claims", 0, offset) for offset in range(len(events))]

@@ -31,7 +31,7 @@ def scene(trial):
 
 
 def tallyard_seconds(trial, selected_before):
-    """CPU time of a new engine's whole round, from the claim to the sealed record with `pending`."""
+    """CPU time of a new engine's whole round, from the claim to the sealed record."""
     objects, small, large = scene(trial)
     if not selected_before:
         objects[3] = k.allocated(objects[3], "n1", ["d0"])

@@ -15,6 +15,7 @@ import pytest
 from tallyard.errors import TallyardError
 from tallyard.formats import traces, wire
 from tallyard.formats.events import read_event, read_round
+from tallyard.formats.journal_file import read_journal, write_journal
 from tallyard.formats.json_form import record_from_json, to_json
 from tallyard.model.events import InputEvent, Invalid
 from tallyard.model.quantities import MAX_AMOUNT, as_number, parse_amount
@@ -155,6 +156,21 @@ def test_journal_records(encode, decode):
         with suppress(TallyardError):
             read += len(chain_hash("", decode(value))) == 64
     assert read > 100
+
+
+@pytest.mark.parametrize("name", ["journal.jsonl", "journal.jsonl.gz", "journal.avro"])
+def test_journal_files(tmp_path, name):
+    random, path, refused = Random(4), tmp_path / name, 0
+    write_journal(path, [sample_record(random) for _ in range(3)])
+    assert len([*read_journal(path)]) == 3
+    for data in mutants([path.read_bytes()], 100):
+        path.write_bytes(data)
+        try:
+            assert all(type(record) is Record for record in read_journal(path))
+        except TallyardError as error:
+            assert str(error).isprintable()
+            refused += 1
+    assert refused > 10
 
 
 def test_tables(tmp_path):
