@@ -5,8 +5,10 @@ python -m load.chaos [--faults 210] [--seed 0] [--referee PROGRAM] [--no-fencing
 
 import argparse
 import asyncio
+import multiprocessing
 import os
 import random
+import shutil
 import signal
 import sys
 import threading
@@ -24,7 +26,7 @@ from tallyard.kafka.sender import Sender
 from tallyard.kafka.topics import ensure_topics, partition_of
 from tallyard.simulation.synthetic import Churn, ppu_node
 from tests.support.kafka import Worker, new_connection, wait_for
-from tests.support.needs import ROOT
+from tests.support.needs import TALLYARD
 
 PARTITIONS = 3
 POOLS = ("a", "b", "c", "d", "e", "f")
@@ -40,12 +42,12 @@ FAULTS = (
 
 
 class Load(threading.Thread):
-    """About 150 events a second. One pool's always go to the wrong partition."""
+    """About 60 events a second. One pool's always go to the wrong partition."""
 
     def __init__(self, kafka, seed):
         super().__init__(daemon=True)
         self.kafka, self.acknowledged, self.error = kafka, {}, None
-        self.churns = [Churn(12, seed + number, pool) for number, pool in enumerate(POOLS)]
+        self.churns = [Churn(6, seed + number, pool) for number, pool in enumerate(POOLS)]
         self.finishing, self._ids = threading.Event(), count()
         home = partition_of(POOLS[0], PARTITIONS)
         self._keys = {POOLS[0]: next(p for p in POOLS if partition_of(p, PARTITIONS) != home)}
@@ -61,7 +63,7 @@ class Load(threading.Thread):
         await self._send(sender, [event for churn in self.churns for event in churn.fill()])
         while not self.finishing.is_set():
             await self._send(sender, [event for c in self.churns for event in self._step(c)])
-            await asyncio.sleep(0.035)
+            await asyncio.sleep(0.1)
         await sender.close()
 
     def _step(self, churn):
@@ -85,24 +87,51 @@ class Load(threading.Thread):
         raise AssertionError("the broker stayed away")
 
 
+class ForkedWorker(Worker):
+    """Forked from a process that has imported all that it needs, which is most of starting."""
+
+    def launch(self, command, env):
+        return Forked(command[len(TALLYARD) + 1 :], self.log, env)
+
+
+class Forked:
+    """The part of `subprocess.Popen` that a `Worker` uses."""
+
+    def __init__(self, arguments, log, env):
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(["load.chaos_worker", "load.chaos_checks", "psutil"])
+        self._process = context.Process(target=_work, args=(arguments, log, env))
+        log.touch()
+        self._process.start()
+        self.pid, self.kill, self.wait = self._process.pid, self._process.kill, self._process.join
+
+    def poll(self):
+        return self._process.exitcode
+
+    def send_signal(self, number):
+        os.kill(self.pid, number)
+
+
+def _work(*arguments):
+    from load import chaos_worker
+
+    chaos_worker.work(*arguments)
+
+
 class Cluster:
     """Each fault is a method, and returns once its victim is on its way back."""
 
     def __init__(self, kafka, broker, directory, workers, fencing, seed):
         self.kafka, self.broker, self.directory = kafka, broker, directory
         self.random = random.Random(seed)
-        self.env = os.environ | {
-            "PYTHONPATH": str(ROOT),
-            "CHAOS_NO_FENCING": "" if fencing else "1",
-        }
+        self._env = {} if fencing else {"CHAOS_NO_FENCING": "1"}
         self._logs = (directory / f"worker-{number}.log" for number in count())
         self.workers = [self._start() for _ in range(workers)]
 
     def _start(self):
-        program = [sys.executable, "-m", "load.chaos_worker"]
         flags = ("--snapshot-every=300", "--session-timeout-ms=2000")
         log = next(self._logs)
-        return Worker(self.kafka, log, *flags, partitions=PARTITIONS, program=program, env=self.env)
+        return ForkedWorker(self.kafka, log, *flags, partitions=PARTITIONS, env=self._env)
 
     def _wait(self, condition, what, spare=None):
         def holds():
@@ -137,7 +166,7 @@ class Cluster:
     def terminate(self):
         worker = self.victim()
         self._replace(worker, signal.SIGTERM)
-        assert worker.process.returncode == 0, worker.log.read_text()
+        assert worker.process.poll() == 0, worker.log.read_text()
 
     def zombie(self, blow=signal.SIGSTOP):
         worker = self.victim()
@@ -173,7 +202,7 @@ class Cluster:
             worker.kill()
 
 
-def run(faults, *, workers=3, seed=0, fencing=True, referee=None, brokers=None):
+def run(faults, *, workers=3, seed=0, fencing=True, referee=None, brokers=None, keep=None):
     """Returns what went wrong."""
     with scratch(brokers) as (directory, address, broker):
         kafka = new_connection(address)
@@ -185,7 +214,10 @@ def run(faults, *, workers=3, seed=0, fencing=True, referee=None, brokers=None):
         finally:
             load.finishing.set()
             cluster.close()
+        print(f"{time.strftime('%X')} checking the topics", flush=True)
         found, rounds, commands = check_all(kafka, load.acknowledged, directory, referee)
+        if keep:
+            shutil.copytree(directory, keep, ignore=shutil.ignore_patterns("kafka"))
         if problems:
             for worker in cluster.workers:
                 print(*worker.log.read_text().splitlines()[-15:], "", sep="\n", file=sys.stderr)
@@ -218,11 +250,18 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--referee", help="A Python program that judges a journal in JSON lines.")
     parser.add_argument("--no-fencing", action="store_true", help="To see the checks fail.")
+    parser.add_argument("--keep", help="A new folder for the workers' logs and the journal.")
     given = parser.parse_args()
     # A broker takes several times as long to come back as a worker, so it is struck less often.
-    faults = list(islice(cycle(FAULTS + FAULTS[:-1] * 2), given.faults))
+    faults = list(islice(cycle(FAULTS + FAULTS[:-1] * 3), given.faults))
     random.Random(given.seed).shuffle(faults)
-    problems = run(faults, seed=given.seed, fencing=not given.no_fencing, referee=given.referee)
+    problems = run(
+        faults,
+        seed=given.seed,
+        fencing=not given.no_fencing,
+        referee=given.referee,
+        keep=given.keep,
+    )
     print(*(f"FAILED: {problem}" for problem in problems) if problems else ["passed"], sep="\n")
     sys.exit(bool(problems))
 

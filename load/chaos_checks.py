@@ -8,7 +8,8 @@ from tallyard.formats.json_form import to_json
 from tallyard.kafka.commands import published
 from tallyard.kafka.journal import records
 from tallyard.kafka.reader import blocking
-from tests.support.kafka import run_tallyard
+from tests.support.kafka import flags
+from tests.support.needs import TALLYARD
 
 
 def check_all(kafka, acknowledged, directory, referee):
@@ -17,12 +18,12 @@ def check_all(kafka, acknowledged, directory, referee):
     commands = [found.command for found in blocking(published(kafka), 500)]
     problems = _check_events(journal, acknowledged)
     problems += _check_seq("round", journal) + _check_seq("command", commands)
-    audit = run_tallyard(kafka, "audit", check=False)
+    audit = subprocess.run([*TALLYARD, "audit", *flags(kafka)], capture_output=True, text=True)
     if audit.returncode:
         problems.append(f"audit: {audit.stderr.strip() or audit.stdout.strip()}")
+    path = directory / "journal.jsonl"
+    path.write_bytes(b"".join(to_json(record) + b"\n" for record in journal))
     if referee:
-        path = directory / "journal.jsonl"
-        path.write_bytes(b"".join(to_json(record) + b"\n" for record in journal))
         verdict = subprocess.run([sys.executable, referee, path], capture_output=True, text=True)
         if verdict.returncode:
             problems.append(f"referee: {verdict.stderr.strip()[-300:]}")

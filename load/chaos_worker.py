@@ -7,12 +7,12 @@ With CHAOS_NO_FENCING set, each producer has an id of its own, and so fences nob
 
 import os
 import signal
-import sys
 import uuid
 
-from tallyard.agents import transactions
+from tallyard.agents import transactions, worker
 from tallyard.cli.running import run
 
+worker.warm_up()
 armed, in_flight = set(), set()
 commit, finish = transactions.Transactions.commit, transactions.Transactions._finish
 
@@ -41,11 +41,14 @@ async def faulty_finish(self):
     await finish(self)
 
 
-if __name__ == "__main__":
+def work(arguments, log, env):
+    with log.open("ab") as out:
+        os.dup2(out.fileno(), 1)
+        os.dup2(out.fileno(), 2)
     for number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP):
         signal.signal(number, lambda number, _: armed.add(number))
     transactions.Transactions.commit = faulty_commit
     transactions.Transactions._finish = faulty_finish
-    if os.environ.get("CHAOS_NO_FENCING"):
+    if env.get("CHAOS_NO_FENCING"):
         transactions.transactional_id = lambda *_: uuid.uuid4().hex
-    run("worker", sys.argv[1:])
+    run("worker", arguments)

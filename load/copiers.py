@@ -1,14 +1,26 @@
-"""The baselines of load.pipeline. Each copies PREFIX.claims to PREFIX.commands, unread.
+"""Baselines. Each copies PREFIX.claims to PREFIX.commands, unread.
 
 python -m load.copiers faust|transactional|transactional-tuned BROKERS PREFIX
 """
 
 import asyncio
 import logging
+import subprocess
 import sys
+from contextlib import contextmanager
 
 import aiokafka.producer.sender
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+
+
+@contextmanager
+def running(kind, kafka, directory):
+    command = [sys.executable, "-P", __file__, kind, kafka.brokers, kafka.prefix]
+    with subprocess.Popen(command, cwd=directory) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
 def plain_faust(brokers, prefix):

@@ -1,37 +1,48 @@
 """How long commands stop when a worker with a large ledger ends, and how fast audit is.
 
-python -m load.failover [--nodes 5000] [--claims 100000] [--history 10] [--runs 3]
+python -m load.failover [--nodes 5000] [--claims 100000] [--history 1] [--runs 3]
 """
 
-import argparse
 import asyncio
 import random
 import signal
 import time
+from contextlib import ExitStack
 from itertools import count, pairwise
 from subprocess import DEVNULL
 
-from load.kafka_rig import report, scratch, send_all, until_decided
+import psutil
+
+from load.kafka_rig import (
+    Workload,
+    default_worker,
+    parser_for,
+    prepared,
+    scratch,
+    work_off,
+)
+from load.results import at_most, report
 from tallyard.client import Client
-from tallyard.kafka.topics import ensure_topics
+from tallyard.formats.events import event_from
 from tallyard.simulation.synthetic import ppu_claim, ppu_node
-from tests.support.kafka import Worker, flags, new_connection, wait_for
+from tests.support.kafka import flags, wait_for
 from tests.support.needs import TALLYARD
 
-TARGETS = {signal.SIGKILL: 10, signal.SIGTERM: 3}
+BLOWS = (signal.SIGKILL, signal.SIGTERM)
+TARGETS = {
+    "silence after SIGKILL, s": at_most(10),
+    "silence after SIGTERM, s": at_most(3),
+    "audit / live": at_most(1),
+}
 
 
 class Cluster:
     """Two workers with default settings, and one pool. Three claims in five take a PPU."""
 
-    def __init__(self, client, directory):
-        self.client, self.directory = client, directory
+    def __init__(self, client, start):
+        self.client, self.start = client, start
         self.live, self.random, self.numbers = [], random.Random(0), count()
-        self.workers = [self.start(), self.start()]
-
-    def start(self):
-        log = self.directory / "workers.log"
-        return Worker(self.client.kafka, log, "--session-timeout-ms=6000", partitions=1)
+        self.workers = [start(), start()]
 
     def claim(self, slot):
         name = f"claim-{next(self.numbers)}"
@@ -43,11 +54,8 @@ class Cluster:
         return [{"type": "release", "claim": self.live[slot]}, self.claim(slot)]
 
     async def work_off(self, events):
-        """Returns the seconds that the live run took."""
-        began = time.perf_counter()
-        await send_all(self.client, events)
-        await until_decided(self.client.kafka)
-        return time.perf_counter() - began
+        backlog = Workload("default", [], [*map(event_from, events)])
+        return await work_off(self.client.kafka, self.workers, [backlog])
 
     async def steady_load(self):
         while True:
@@ -62,28 +70,32 @@ class Cluster:
     async def silence_after(self, blow):
         """The longest wait between two commands, from before the blow to after the take-over."""
         owner = await asyncio.to_thread(self.owner)
+        [heir] = (worker for worker in self.workers if worker is not owner)
         commands, moments = await self.client.commands().open(), []
         loading = asyncio.create_task(self.steady_load())
+        taking_over = asyncio.create_task(asyncio.to_thread(self._takes_over, heir, owner))
         async with asyncio.timeout(120):
-            ended = None
             async for command in commands:
                 moments.append(time.perf_counter())
-                if len(moments) == 100:
+                if len(moments) == 50:
                     owner.process.send_signal(blow)
-                ended = ended or (owner.process.poll() is not None and time.time())
-                if ended and command.time / 1000 > ended + 1:
+                if taking_over.done() and command.time / 1000 > taking_over.result():
                     break
         loading.cancel()
         await commands.close()
         self.workers[self.workers.index(owner)] = self.start()
         return max(later - earlier for earlier, later in pairwise(moments))
 
+    @staticmethod
+    def _takes_over(heir, owner):
+        owner.process.wait()
+        while not heir.metric("partitions_ready") and heir.process.poll() is None:
+            time.sleep(0.5)
+        return time.time()
+
     async def fail_overs(self, runs):
         return [
-            {
-                f"silence after {blow.name}, s (target {target})": await self.silence_after(blow)
-                for blow, target in TARGETS.items()
-            }
+            {f"silence after {blow.name}, s": await self.silence_after(blow) for blow in BLOWS}
             for _ in range(runs)
         ]
 
@@ -95,44 +107,37 @@ async def audit_seconds(kafka):
     return time.perf_counter() - began
 
 
-async def measure(kafka, directory, given):
-    await ensure_topics(kafka, partitions=1)
+async def measure(brokers, directory, given, stack):
+    kafka = await prepared(brokers, [event_from(ppu_node(n)) for n in range(given.nodes)])
     async with Client(kafka) as client:
-        cluster = Cluster(client, directory)
-        try:
-            cluster.owner()
-            events = [*map(ppu_node, range(given.nodes)), *map(cluster.claim, range(given.claims))]
-            live = await cluster.work_off(events)
+        cluster = Cluster(client, lambda: stack.enter_context(default_worker(kafka, directory)))
+        owner = psutil.Process(cluster.owner().process.pid)
+        live = await cluster.work_off([*map(cluster.claim, range(given.claims))])
+        figures = {"owner's memory, MiB": owner.memory_info().rss / 2**20}
+        if given.history == 1:
             audit = await audit_seconds(kafka)
-            print(f"After {len(events):,} events:")
-            report(
-                [{"live run, s": live, "audit, s": audit, "audit / live (target 1)": audit / live}]
-            )
-            report(await cluster.fail_overs(given.runs))
-            for _ in range(given.history - 1):
-                more = [event for _ in range(len(events) // 2) for event in cluster.replace_one()]
-                await cluster.work_off(more)
-            if given.history > 1:
-                print(f"After {given.history} times as many:")
-                report(await cluster.fail_overs(given.runs))
-        finally:
-            for worker in cluster.workers:
-                worker.kill()
+            figures["live run of the claims, s"] = live.seconds
+            figures["audit of nodes and claims, with start-up, s"] = audit
+            figures["audit / live"] = audit / live.seconds
+        once = given.nodes + given.claims
+        for _ in range(given.history - 1):
+            await cluster.work_off([e for _ in range(once // 2) for e in cluster.replace_one()])
+        print(f"After {once * given.history:,} events:")
+        report([figures], TARGETS)
+        report(await cluster.fail_overs(given.runs), TARGETS)
     if given.log:
         print((directory / "workers.log").read_text())
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = parser_for(__doc__)
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--claims", type=int, default=100_000)
-    parser.add_argument("--history", type=int, default=10, help="Repeat with so many times more.")
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--history", type=int, default=1, help="So many times as many events.")
     parser.add_argument("--log", action="store_true", help="Print the workers' log.")
-    parser.add_argument("--brokers", help="Use this Kafka, and leave topics behind on it.")
     given = parser.parse_args()
-    with scratch(given.brokers) as (directory, brokers, _):
-        asyncio.run(measure(new_connection(brokers), directory, given))
+    with scratch(given.brokers) as (directory, brokers, _), ExitStack() as stack:
+        asyncio.run(measure(brokers, directory, given, stack))
 
 
 if __name__ == "__main__":

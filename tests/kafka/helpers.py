@@ -50,11 +50,11 @@ async def eventually(condition):
 
 
 @asynccontextmanager
-async def running(kafka, **settings):
+async def running(kafka, ready=True, **settings):
     worker = Worker(kafka, replace(SETTINGS, **settings))
     task = asyncio.create_task(worker.run())
     try:
-        await eventually(lambda: worker.is_ready() or task.done())
+        await eventually(lambda: not ready or worker.is_ready() or task.done())
         if task.done():
             task.result()
         yield worker

@@ -1,7 +1,11 @@
 import asyncio
 import random
+import time
 
-from tallyard.agents import inbox
+from tallyard.agents import inbox, tenure
+from tallyard.agents import worker as worker_module
+from tallyard.agents.faust_hooks import _Thread
+from tallyard.agents.recovery import Recovery
 from tallyard.agents.transactions import Transactions
 from tallyard.engine import Engine
 from tallyard.formats.journal_topic import Chunk, unpack
@@ -24,6 +28,7 @@ from tests.kafka.helpers import (
     tag,
     take,
 )
+from tests.support.kafka import PATIENCE_SECONDS
 
 
 async def test_events_that_wait_in_kafka_take_effect_in_the_order_sent(kafka, client, commands):
@@ -51,7 +56,7 @@ async def test_unreadable_input_is_rejected_with_its_place_and_kept_whole(kafka,
     places = [(kafka.topic("claims"), HOME, offset) for offset in near]
     places += [(kafka.topic("nodes"), ELSEWHERE, offset) for offset in far]
     assert [(c.topic, c.partition, c.offset) for c in first + second] == places
-    assert sample(worker, "commands_total", type="reject") == 6
+    assert sample(worker, "commands_total", pool="default", type="reject") == 6
     kept = {}
     for message in await messages(kafka, "rejected"):
         kept[message.key.decode()] = kept.get(message.key.decode(), b"") + message.value
@@ -192,3 +197,73 @@ async def test_the_groups_offsets_show_no_lag_once_all_is_decided(kafka, client)
     async with running(kafka):
         await client.send(node(), claim("a"), claim("b"))
         assert await eventually(committed)
+
+
+async def test_timers_stop_while_the_broker_is_silent(kafka, client, commands, monkeypatch):
+    pull, silent_until = _Thread.pull, 0.0
+
+    async def unanswered(self, wanted):
+        if time.monotonic() >= silent_until:
+            return await pull(self, wanted)
+        await asyncio.sleep(0.05)
+        return []
+
+    def fall_silent(self, *arguments):
+        nonlocal silent_until
+        record = decide(self, *arguments)
+        if any(tag(command) == "prebind" for command in record.commands):
+            silent_until = time.monotonic() + 3
+        return record
+
+    decide = Engine.round
+    monkeypatch.setattr(_Thread, "pull", unanswered)
+    monkeypatch.setattr(Engine, "round", fall_silent)
+    monkeypatch.setattr(tenure, "DEAF_SECONDS", 0.9)
+    await client.send({"type": "pool", "prebind_timeout_ms": 2500}, node())
+    await client.send(claim("a", prebind=True))
+    async with running(kafka):
+        await take(commands, 1)
+        await client.send(
+            {"type": "ack", "claim": "a", "attempt": 1, "step": "prebind", "ok": True}
+        )
+        assert brief(await take(commands, 1)) == [("bind", "a")]
+
+
+async def test_a_leaving_worker_serves_until_its_heir_is_ready(kafka, client, monkeypatch):
+    catch_up, may_go_on = Recovery.catch_up, asyncio.Event()
+
+    async def slowly(self):
+        await may_go_on.wait()
+        await catch_up(self)
+
+    monkeypatch.setattr(worker_module, "HAND_OVER_SECONDS", PATIENCE_SECONDS)
+    async with running(kafka) as leaver, running(kafka) as heir:
+        await eventually(lambda: len(leaver.tenures()) == len(heir.tenures()) == 1)
+        pool = "default" if HOME in leaver.tenures() else OTHER_POOL
+        commands = client.commands(pool, from_start=True)
+        monkeypatch.setattr(Recovery, "catch_up", slowly)
+        leaver.end()
+        await eventually(lambda: sample(heir, "partitions_assigned") == 2)
+        await client.send(node(cpu=1, pool=pool), claim("a", pool=pool))
+        assert brief(await take(commands, 1)) == [("bind", "a")]
+        assert len(heir.tenures()) == 1
+        may_go_on.set()
+        await eventually(lambda: not leaver.tenures())
+        await client.send(claim("b", pool=pool))
+        assert brief(await take(commands, 1)) == [("pending", "b")]
+    assert sample(heir, "doubts_total") == 0
+
+
+async def test_a_pool_that_cannot_go_on_stops_no_other_partition(kafka, client, monkeypatch):
+    sound = Engine.round
+
+    def breaks(self, *arguments):
+        return sound(self, *arguments) if self.ledger.pool == OTHER_POOL else 1 / 0
+
+    monkeypatch.setattr(Engine, "round", breaks)
+    await client.send(node())
+    async with running(kafka, ready=False) as worker:
+        await eventually(lambda: sample(worker, "doubts_total") == 2)
+        await client.send(node(pool=OTHER_POOL), claim("a", pool=OTHER_POOL))
+        assert brief(await take(client.commands(from_start=True), 1)) == [("bind", "a")]
+        assert not worker.is_ready()

@@ -56,8 +56,11 @@ class Worker:
         self.port, self.log = free_port(), log
         command = [*(program or [*TALLYARD, "worker"]), *flags(kafka), f"--web-port={self.port}"]
         command += [f"--partitions={partitions}", "--session-timeout-ms=3000", *arguments]
-        with log.open("ab") as out:
-            self.process = subprocess.Popen(command, stdout=out, stderr=out, env=env)
+        self.process = self.launch(command, env)
+
+    def launch(self, command, env):
+        with self.log.open("ab") as out:
+            return subprocess.Popen(command, stdout=out, stderr=out, env=env)
 
     def get(self, path):
         """The body of a route, or None unless it answers with 200."""

@@ -8,7 +8,7 @@ Here it fetches from the offsets that the owners ask for, and each fetch is one 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import faust
 import mode
@@ -40,6 +40,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
     app: "WorkerApp"
 
     def _create_worker_consumer(self, transport: driver.Transport) -> Any:
+        self._heard: dict[TP, int] = {}
         return AIOKafkaConsumer(
             **self.app.kafka.client_settings(),
             group_id=self.app.kafka.group,
@@ -54,6 +55,14 @@ class _Thread(driver.AIOKafkaConsumerThread):
             heartbeat_interval_ms=HEARTBEAT_MS,
             rebalance_timeout_ms=30_000,
         )
+
+    async def leave_group(self) -> None:
+        """Runs on the consumer's thread. It goes on fetching the same partitions."""
+        consumer = self._ensure_consumer()
+        await consumer._coordinator._stop_heartbeat_task()
+        places = list(consumer.assignment())
+        consumer.unsubscribe()
+        consumer.assign(places)
 
     async def pull(self, wanted: Wanted) -> list[Fetched]:
         """Runs on the consumer's thread."""
@@ -82,8 +91,11 @@ class _Thread(driver.AIOKafkaConsumerThread):
         found = []
         for place, start in starts.items():
             state = assignment.state_value(place)
-            if state.position != start or gone.get(place) == start:
-                end = -1 if place in gone else max(state.lso or 0, state.position)
+            # An empty answer is passed on once a second, to show that the broker is there.
+            second = (state.timestamp or 0) // 1000
+            heard, self._heard[place] = self._heard.get(place, 0), second
+            if state.position != start or gone.get(place) == start or second > heard:
+                end = -1 if gone.get(place) == start else max(state.lso or 0, state.position)
                 messages = records.get(place, [])
                 found.append(
                     Fetched(kinds[place[0]], place[1], start, state.position, end, messages)
@@ -171,6 +183,11 @@ class WorkerApp(faust.App):
 
     async def on_first_start(self) -> None:
         """Faust would make directories for tables."""
+
+    async def leave_group(self) -> None:
+        """Faust is not told, and goes on delivering."""
+        thread = cast(_Consumer, self.consumer)._thread
+        await thread.call_thread(thread.leave_group)
 
     async def failure(self) -> BaseException:
         """Waits until Faust crashes."""

@@ -5,11 +5,10 @@ import logging
 import time
 from dataclasses import dataclass, field
 
-from tallyard.agents.inbox import Inbox
 from tallyard.agents.memory import Collector
 from tallyard.agents.metrics import Metrics
 from tallyard.agents.pools import EngineFault, Pools, Quarantine
-from tallyard.agents.recovery import recover
+from tallyard.agents.recovery import Recovery
 from tallyard.agents.snapshots import Snapshots
 from tallyard.agents.tenure import Tenure
 from tallyard.agents.transactions import Outbox, Transactions
@@ -58,18 +57,19 @@ class Owner:
         self.task.cancel()
         await asyncio.wait([self.task])
 
+    async def serve_until_fenced(self) -> None:
+        """After that, it takes the partition over no more."""
+        self._stopping = True
+        if self.tenure:
+            self.tenure.watch_for_heir()
+        else:
+            self.task.cancel()
+        await asyncio.wait([self.task])
+
     async def _run(self) -> None:
         while not self._stopping:
-            await self._terms.assigned.wait()
             try:
-                async with Transactions(self._terms.kafka, self._partition) as transactions:
-                    try:
-                        self.tenure = await self._take_over(transactions)
-                        await self.tenure.run()
-                    finally:
-                        if self.tenure:
-                            self._terms.collector.dropped(self.tenure.ledgers().values())
-                        self.tenure = None
+                await self._take_over_and_serve()
             except (KafkaUnavailable, RegistryUnavailable, EngineFault) as error:
                 if self._stopping:
                     return
@@ -83,26 +83,41 @@ class Owner:
                 stuck = isinstance(error, EngineFault) and not error.blamed
             else:
                 return
+            # Out here, the error's traceback no longer keeps the dropped ledgers alive.
             await asyncio.sleep(_BLAMELESS_RETRY_SECONDS if stuck else RETRY_SECONDS)
 
-    async def _take_over(self, transactions: Transactions) -> Tenure:
-        """The producer has fenced the last owner, so the journal is whole up to a new message."""
-        terms, partition, began = self._terms, self._partition, time.monotonic()
+    async def _take_over_and_serve(self) -> None:
+        terms, partition = self._terms, self._partition
         kafka, count = terms.kafka, terms.partitions
-        written = await transactions.commit(Outbox(), Checkpoint(count, {}))
-        end = written["journal", partition].stop
-        found = await recover(kafka, partition, count, end, terms.skip_lost_input)
-        terms.collector.spare(found.ledgers.values())
-        pools = Pools(kafka, partition, count, found.ledgers.values(), self._quarantine)
-        snapshots = Snapshots(kafka, partition, terms.snapshot_every, found.replayed)
-        seconds = time.monotonic() - began
-        terms.metrics.recovered(partition, seconds, found.snapshot_ms)
+        await terms.assigned.wait()
+        began, recovery = time.monotonic(), Recovery(kafka, partition, count)
+        try:
+            await recovery.load_snapshot()
+            terms.collector.spare(recovery.ledgers.values())
+            await recovery.catch_up()
+            await terms.assigned.wait()
+            async with Transactions(kafka, partition) as transactions:
+                # That has fenced the last owner, so the journal is whole up to a new message.
+                written = await transactions.commit(Outbox(), Checkpoint(count, {}))
+                inbox = await recovery.finish(written["journal", partition], terms.skip_lost_input)
+                pools = Pools(kafka, partition, count, recovery.ledgers.values(), self._quarantine)
+                snapshots = Snapshots(kafka, partition, terms.snapshot_every, recovery.replayed)
+                self._report(recovery, time.monotonic() - began)
+                self.tenure = Tenure(
+                    partition, count, inbox, pools, transactions, snapshots, terms.metrics
+                )
+                await self.tenure.run()
+        finally:
+            ledgers = self.tenure.ledgers() if self.tenure else recovery.ledgers
+            terms.collector.dropped(ledgers.values())
+            self.tenure = None
+
+    def _report(self, recovery: Recovery, seconds: float) -> None:
+        self._terms.metrics.recovered(self._partition, seconds, recovery.snapshot_ms)
         log.info(
             "partition %d: recovered %d pools in %.2f s, replaying %d messages",
-            partition,
-            len(found.ledgers),
+            self._partition,
+            len(recovery.ledgers),
             seconds,
-            found.replayed,
+            recovery.replayed,
         )
-        inbox = Inbox(found.offsets, found.ends)
-        return Tenure(partition, count, inbox, pools, transactions, snapshots, terms.metrics)

@@ -3,61 +3,87 @@
 import asyncio
 import logging
 from contextlib import aclosing, suppress
-from typing import NamedTuple
 
+from tallyard.agents.inbox import Inbox
 from tallyard.errors import TallyardError
 from tallyard.formats.journal_topic import Checkpoint, Damaged, unpack
 from tallyard.kafka.connection import Connection
 from tallyard.kafka.journal import apply_round, read_entries, restore
-from tallyard.kafka.reader import open_topic, spans
+from tallyard.kafka.reader import TopicReader, open_topic, spans
 from tallyard.ledger.ledger import Ledger
 from tallyard.model.events import INPUT_TOPICS
 
 log = logging.getLogger(__name__)
 
-
-class Recovered(NamedTuple):
-    ledgers: dict[str, Ledger]
-    offsets: dict[str, int]
-    ends: dict[str, int]
-    """How far each input topic reached."""
-    replayed: int
-    """The events, commands and rounds since the snapshot."""
-    snapshot_ms: int | None
-    """The time of the snapshot's last round."""
+_PASSES = 4
+_SHORT_TAIL = 2000
+"""Rounds, events and commands that are replayed in a few hundredths of a second."""
 
 
-async def recover(
-    kafka: Connection, partition: int, partitions: int, journal_end: int, skip_lost_input: bool
-) -> Recovered:
-    """Call it after fencing, with the end of the checkpoint that marks the take-over."""
-    retained = await spans(kafka, ("journal", "commands", *INPUT_TOPICS), partition)
-    async with open_topic(kafka, "snapshots", partitions=partitions) as snapshots:
-        start, offsets, ledgers = await restore(snapshots, partition)
-    if not retained["journal"].start <= start <= journal_end:
-        raise TallyardError(
-            f"{kafka.topic('journal')} partition {partition} does not hold offset {start}, "
-            "where its newest good snapshot ends; restore the topics from a copy, "
+class Recovery:
+    """The slow part comes before fencing, since the last owner may still be serving."""
+
+    def __init__(self, kafka: Connection, partition: int, partitions: int) -> None:
+        self.ledgers: dict[str, Ledger] = {}
+        self.replayed = 0
+        """The rounds, events and commands since the snapshot."""
+        self.snapshot_ms: int | None = None
+        """The time of the snapshot's last round."""
+        self._kafka, self._partition, self._partitions = kafka, partition, partitions
+        self._offsets: dict[str, int] = {}
+        self._at = 0
+
+    async def load_snapshot(self) -> None:
+        async with open_topic(self._kafka, "snapshots", partitions=self._partitions) as snapshots:
+            self._at, self._offsets, self.ledgers = await restore(snapshots, self._partition)
+        self.snapshot_ms = max((ledger.time for ledger in self.ledgers.values()), default=None)
+
+    async def catch_up(self) -> None:
+        """Replays what is committed so far, until little more can be left."""
+        async with open_topic(self._kafka, "journal", partitions=self._partitions) as journal:
+            if self._at < (await journal.starts())[self._partition]:
+                raise self._journal_lacks()
+            for _ in range(_PASSES):
+                before = self.replayed
+                await self._replay(journal, (await journal.ends())[self._partition])
+                if self.replayed - before < _SHORT_TAIL:
+                    return
+
+    async def finish(self, marker: range, skip_lost_input: bool) -> Inbox:
+        """Call it after fencing, with the offsets of the checkpoint that marks the take-over."""
+        kafka, partition = self._kafka, self._partition
+        if self._at > marker.start:
+            raise self._journal_lacks()
+        async with open_topic(kafka, "journal", partitions=self._partitions) as journal:
+            await self._replay(journal, marker.stop)
+        retained = await spans(kafka, ("commands", *INPUT_TOPICS), partition)
+        if retained.pop("commands") and not self.ledgers:
+            await _refuse_commands_without_journal(kafka, partition, self._partitions)
+        offsets = {
+            kind: _resume_at(
+                kafka.topic(kind), partition, self._offsets.get(kind, 0), span, skip_lost_input
+            )
+            for kind, span in retained.items()
+        }
+        return Inbox(offsets, {kind: span.stop for kind, span in retained.items()})
+
+    async def _replay(self, journal: TopicReader, end: int) -> None:
+        entries = read_entries(journal, {self._partition: self._at}, {self._partition: end})
+        async for _, _, item in entries:
+            if isinstance(item, Checkpoint):
+                self._offsets = item.offsets or self._offsets
+                continue
+            apply_round(self.ledgers, item)
+            self.replayed += 1 + len(item.events) + len(item.commands)
+            await asyncio.sleep(0)
+        self._at = max(self._at, end)
+
+    def _journal_lacks(self) -> TallyardError:
+        return TallyardError(
+            f"{self._kafka.topic('journal')} partition {self._partition} does not hold offset "
+            f"{self._at}, where its newest good snapshot ends; restore the topics from a copy, "
             "or move to a new --prefix"
         )
-    replayed, snapshot_ms = 0, max((ledger.time for ledger in ledgers.values()), default=None)
-    async with open_topic(kafka, "journal", partitions=partitions) as journal:
-        async for _, _, item in read_entries(journal, {partition: start}, {partition: journal_end}):
-            if isinstance(item, Checkpoint):
-                offsets = item.offsets or offsets
-                continue
-            apply_round(ledgers, item)
-            replayed += 1 + len(item.events) + len(item.commands)
-            await asyncio.sleep(0)
-    if not ledgers and retained["commands"]:
-        await _refuse_commands_without_journal(kafka, partition, partitions)
-    offsets = {
-        kind: _resume_at(kafka.topic(kind), partition, offsets.get(kind, 0), span, skip_lost_input)
-        for kind, span in retained.items()
-        if kind in INPUT_TOPICS
-    }
-    ends = {kind: retained[kind].stop for kind in offsets}
-    return Recovered(ledgers, offsets, ends, replayed, snapshot_ms)
 
 
 def _resume_at(topic: str, partition: int, offset: int, retained: range, skip_lost: bool) -> int:

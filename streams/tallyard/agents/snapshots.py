@@ -14,6 +14,7 @@ from typing import IO, NoReturn
 
 import msgspec
 
+from tallyard.agents.memory import size_of
 from tallyard.errors import TallyardError
 from tallyard.formats.journal_topic import Snapshot, pack, split
 from tallyard.kafka.connection import Connection
@@ -98,7 +99,7 @@ class Snapshots:
         """Once replaying would cost about half as much as loading."""
         if self.work < self._least_work or self._dump or time.monotonic() < self._not_before:
             return False
-        return self.work >= sum(len(x.nodes) + len(x.claims) for x in ledgers) // 4
+        return self.work >= size_of(ledgers) // 4
 
     def begin(self, ledgers: Mapping[str, Ledger]) -> bool:
         """Call it at the end of a transaction's rounds, and then `finish`, once it commits."""

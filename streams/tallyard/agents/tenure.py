@@ -23,6 +23,7 @@ MOST_UNCOMMITTED_BYTES = 4 << 20
 DEAF_SECONDS = 3.0
 """With no word from the broker for so long, timers stop: no ack or report could have come."""
 _CHORE_SECONDS = 1.0
+_PROBE_SECONDS = 0.2
 
 
 class Tenure:
@@ -42,7 +43,7 @@ class Tenure:
         self._snapshots, self._metrics = snapshots, metrics
         self._to_decide, self._to_commit = asyncio.Event(), asyncio.Event()
         self._tasks = asyncio.TaskGroup()
-        self._stopping = self._input_moved = False
+        self._stopping = self._input_moved = self._expects_heir = False
         self._told: dict[str, int] = {}
         self._told_at = self._silence = 0.0
 
@@ -65,6 +66,11 @@ class Tenure:
     def stop(self) -> None:
         """Makes `run` return once what has been decided is committed."""
         self._stopping = True
+        self._to_commit.set()
+
+    def watch_for_heir(self) -> None:
+        """Commits even with nothing to say, since only a commit tells that it has been fenced."""
+        self._expects_heir = True
         self._to_commit.set()
 
     async def run(self) -> None:
@@ -119,7 +125,7 @@ class Tenure:
 
     async def _commit_until_stopped(self) -> None:
         while True:
-            await _wait(self._to_commit, _CHORE_SECONDS)
+            await _wait(self._to_commit, _PROBE_SECONDS if self._expects_heir else _CHORE_SECONDS)
             self._to_commit.clear()
             stopping = self._stopping
             await self._commit(stopping)
@@ -130,10 +136,10 @@ class Tenure:
         # Nothing is awaited until the commit: outbox, offsets and snapshot are of one moment.
         outbox, offsets = self._pools.outbox, self.inbox.offsets()
         self._snapshots.work += outbox.rounds + outbox.events + outbox.commands.total()
-        saving = not last and self._begin_snapshot()
+        saving = not (last or self._expects_heir) and self._begin_snapshot()
         began = time.monotonic()
         tell_group = offsets != self._told and (last or began >= self._told_at + _CHORE_SECONDS)
-        if not (outbox.messages or saving or tell_group):
+        if not (outbox.messages or saving or tell_group or self._expects_heir):
             return
         self._pools.outbox = Outbox()
         self._to_decide.set()

@@ -20,7 +20,7 @@ from tallyard.agents.tenure import Tenure
 from tallyard.agents.web import serving
 from tallyard.errors import TallyardError
 from tallyard.kafka.connection import Connection, KafkaUnavailable
-from tallyard.kafka.topics import ensure_topics, topic_faults
+from tallyard.kafka.topics import ensure_topics, group_size, topic_faults
 from tallyard.placement import warm_up
 from tallyard.web_guard import Guard
 
@@ -28,6 +28,9 @@ log = logging.getLogger(__name__)
 
 _RECHECK_SECONDS = 60
 _LEAVE_SECONDS = 5
+HAND_OVER_SECONDS = 15
+"""How long a worker that is told to end goes on serving, while others load its ledgers."""
+_ASK_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class Worker:
         self._background: set[asyncio.Task[None]] = set()
         self._assigned = asyncio.Event()
         self._generation = 0
+        self._hurry = asyncio.Event()
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.metrics = Metrics(self.tenures)
         self.metrics.assigned.set_function(lambda: len(self._owners))
@@ -62,9 +66,10 @@ class Worker:
         return self._assigned.is_set() and len(self.tenures()) == len(self._owners)
 
     def end(self, error: BaseException | None = None) -> None:
+        """The first call asks for a hand-over, and a second cuts it short."""
         if self._ended.done():
-            return
-        if error is None:
+            self._hurry.set()
+        elif error is None:
             self._ended.set_result(None)
         else:
             self._ended.set_exception(error)
@@ -82,6 +87,7 @@ class Worker:
             try:
                 with self._kafka.explained():
                     await self._ended
+                await self._hand_over()
             finally:
                 await self._leave()
 
@@ -178,11 +184,40 @@ class Worker:
         if not task.cancelled() and task.exception():
             self.end(task.exception())
 
+    async def _hand_over(self) -> None:
+        """Leaves the group, but serves on until each partition's new owner is ready and fences."""
+        if not (self.tenures() and self._assigned.is_set() and await self._members() > 1):
+            return
+        self._assigned.clear()
+        log.info("handing over to the other workers")
+        await self._app.leave_group()
+        fenced = asyncio.gather(*(owner.serve_until_fenced() for owner in self._owners.values()))
+        ends = [fenced, *map(asyncio.create_task, (self._hurry.wait(), self._until_alone()))]
+        await asyncio.wait(ends, timeout=HAND_OVER_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        for waiting in ends:
+            waiting.cancel()
+        await asyncio.gather(*ends, return_exceptions=True)
+
+    async def _until_alone(self) -> None:
+        while True:
+            await asyncio.sleep(0.5)
+            if not await self._members():
+                return
+
+    async def _members(self) -> int:
+        """0 if Kafka does not say."""
+        with suppress(TallyardError, TimeoutError):
+            async with asyncio.timeout(_ASK_SECONDS):
+                return await group_size(self._kafka)
+        return 0
+
     async def _leave(self) -> None:
         """Commits what is decided, then leaves the group, so that others take over at once."""
         self._assigned.clear()
         await asyncio.gather(*(owner.stop() for owner in self._owners.values()))
         await asyncio.wait([asyncio.create_task(self._app.stop())], timeout=_LEAVE_SECONDS)
+        for task in self._background:
+            task.cancel()
 
 
 async def serve(kafka: Connection, settings: WorkerSettings) -> None:

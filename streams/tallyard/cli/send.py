@@ -5,7 +5,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from pathlib import Path
 from queue import Queue
 from typing import Annotated
 
@@ -32,7 +31,7 @@ _FAULTS_SHOWN = 10
 @with_connection
 def send(
     kafka: Connection,
-    file: Annotated[Path, typer.Argument(help="Events in JSON lines; - for standard input.")],
+    file: Annotated[str, typer.Argument(help="Events in JSON lines; - for standard input.")],
 ) -> None:
     """Produce the events of a file, in order, and exit once the broker has them.
 
@@ -47,7 +46,7 @@ def send(
 
 
 class _Sending:
-    def __init__(self, sender: Sender, file: Path) -> None:
+    def __init__(self, sender: Sender, file: str) -> None:
         self.sent = self.invalid = 0
         self._sender, self._file = sender, file
         self._lines: Queue[tuple[int, str] | Exception | None] = Queue(_LINES_AHEAD)

@@ -153,6 +153,14 @@ async def _settings(kafka: Connection, admin: Any, kinds: list[str]) -> dict[str
     return settings
 
 
+async def group_size(kafka: Connection) -> int:
+    """How many workers there are. One that has died counts until its session times out."""
+    async with admin_client(kafka) as admin:
+        [response] = await admin.describe_consumer_groups([kafka.group])
+    [(code, _, _, _, _, members, *_)] = response.groups
+    return 0 if code else len(members)
+
+
 async def delete_before(kafka: Connection, kind: str, partition: int, offset: int) -> None:
     async with admin_client(kafka) as admin:
         place = TopicPartition(kafka.topic(kind), partition)
