@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 from tallyard.cli.output import plain
 
 _SERVICES = ("worker", "node", "kubernetes", "console")
+_FAUST_SUBCLASSES = "tallyard.agents.faust_hooks"
+"""Faust logs under the name of the module that subclasses it."""
 
 
 def start_logging(command: str, as_json: bool, verbose: bool) -> None:
@@ -18,6 +20,7 @@ def start_logging(command: str, as_json: bool, verbose: bool) -> None:
     libraries = logging.INFO if verbose else logging.CRITICAL
     logging.basicConfig(handlers=[handler], level=libraries, force=True)
     logging.getLogger("tallyard").setLevel(logging.INFO if telling else logging.WARNING)
+    logging.getLogger(_FAUST_SUBCLASSES).setLevel(libraries)
     if as_json:
         logging.captureWarnings(True)
 
