@@ -1,0 +1,173 @@
+"""Detection. No accelerator is at hand, so scripts answer as the vendors' manuals show."""
+
+import json
+import os
+import subprocess
+
+import psutil
+import pytest
+
+from tallyard.reporter import meter
+from tallyard.reporter.cgroups import Cgroup, own_cgroup
+from tallyard.reporter.devices import Detector
+from tallyard.reporter.environment import environment
+from tallyard.reporter.machine import Machine, parse_resources
+from tallyard.reporter.pacer import Pacer
+from tests.reporter.helpers import Tool, bind
+from tests.support.needs import ROOT, TALLYARD
+from tests.support.rounds import GPU, PPU
+
+PAIR = "\tGPU0\tGPU1\nGPU0\t X \tNV4\nGPU1\tNV4\t X \n"
+
+
+@pytest.fixture
+def tool(tmp_path, monkeypatch):
+    return Tool(tmp_path, monkeypatch, "nvidia-smi", 2, PAIR)
+
+
+def health(detector):
+    return [card.healthy for card in detector.look().cards]
+
+
+def describe(tmp_path, resources=""):
+    return Machine("n1", "default", tmp_path, parse_resources(resources)).describe(
+        Detector().look()
+    )
+
+
+def run_node(*arguments):
+    return subprocess.run([*TALLYARD, "node", *arguments], capture_output=True, text=True)
+
+
+def test_print_shows_the_machine_and_its_ppus_once(tmp_path, monkeypatch, tool):
+    topology = (ROOT / "examples/ppu-16-topology.txt").read_text()
+    Tool(tmp_path, monkeypatch, "ppu-smi", 16, topology)
+    done = run_node("--print", "--name=n1", "--label=rack=a=b", "--taint=spot:NoSchedule")
+    event = json.loads(done.stdout)
+    assert event["resources"].pop("disk") > 0
+    assert event["resources"] == {
+        "cpu": len(os.sched_getaffinity(0)),
+        "memory": psutil.virtual_memory().total,
+        "ports": [[31000, 32000]],
+        PPU: 16,
+    }
+    assert event["topology"] == {PPU: {"text": topology, "names": [f"GPU-p{n}" for n in range(16)]}}
+    assert event["labels"] == {"rack": "a=b"}
+    assert event["taints"] == [{"key": "spot", "effect": "NoSchedule"}]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cpus:1.5; mem:2048; disk:0; gpus:0; ports:[80-81]",
+        '{"cpu": "1500m", "memory": "2Gi", "disk": 0, "nvidia.com/gpu": 0, "ports": [[80, 81]]}',
+    ],
+)
+def test_resources_override_in_either_notation(tmp_path, tool, text):
+    event = describe(tmp_path, text)
+    assert event.resources.to_json() == {"cpu": 1.5, "memory": 2**31, "ports": [[80, 81]]}
+    assert event.topology == {}
+
+
+def test_an_override_leaves_the_rest_and_may_reserve(tmp_path, tool):
+    event = describe(tmp_path, "cpus:3; cpus(ml):2")
+    assert event.resources.to_json().items() >= {"cpu": 5, GPU: 2}.items()
+    assert event.reservations["ml"].to_json() == {"cpu": 2}
+    assert event.topology[GPU].layout.cells[0][1] == "NV4"
+
+
+@pytest.mark.parametrize(
+    ("argument", "named"),
+    [
+        ("--resources={cpu: 1}", "--resources"),
+        ("--resources=gpus:1.5", "whole numbers"),
+        ("--taint=a:Never", "effect"),
+        ("--interval=nan", "--interval"),
+    ],
+)
+def test_a_bad_option_gets_one_line(argument, named):
+    done = run_node("--print", argument)
+    assert done.returncode != 0 and done.stderr.count("\n") == 1 and named in done.stderr
+
+
+def test_a_matrix_that_cannot_be_read_is_left_out(tmp_path, monkeypatch, caplog):
+    Tool(tmp_path, monkeypatch, "nvidia-smi", 3, PAIR)
+    wiring = describe(tmp_path).topology[GPU]
+    assert wiring.text is None and len(wiring.names) == 3
+    assert "shows 2 devices" in caplog.text
+
+
+def test_a_tool_with_no_driver_shows_no_devices(tool):
+    tool.fault.write_text("echo 'NVIDIA-SMI has failed, sorry'; exit 9")
+    assert Detector().look() is None
+
+
+def test_health_follows_errors_and_cards_that_vanish(tool):
+    detector = Detector()
+    assert health(detector) == [True, True]
+    tool.show("0, GPU-n0, [N/A]", "1, GPU-n1, 2")
+    assert health(detector) == [True, False]
+    tool.show("0, GPU-n1, 0")
+    assert health(detector) == [False, True]
+    tool.show("0, GPU-n0, 0", "1, GPU-n1, [GPU requires reset]")
+    assert health(detector) == [True, False]
+
+
+def test_a_failing_tool_condemns_only_a_card_that_it_calls_lost(tool):
+    detector = Detector()
+    detector.look()
+    tool.fault.write_text("exit 18")
+    assert health(detector) == [True, True]
+    tool.fault.write_text('case "$*" in *--id=GPU-n0) ;; *) exit 15;; esac')
+    assert health(detector) == [True, False]
+
+
+def test_device_variables_follow_the_cards_that_were_bound(tool):
+    tool.show("0, GPU-n1, 0", "2, GPU-n0, 0")
+    grant = bind("a", (), devices={GPU: (0,)}, device_names={GPU: ("GPU-n0",)})
+    variables = environment(grant, "id", Detector().look())
+    assert variables["CUDA_VISIBLE_DEVICES"] == variables["NVIDIA_VISIBLE_DEVICES"] == "2"
+
+
+@pytest.mark.parametrize(("declared", "expected"), [(64, 30), (48, 14), (8, 0), (100, 30)])
+def test_outside_use_fills_what_is_withheld_first(declared, expected):
+    assert meter.outside({"a": 4}, unused=30, machine=64, declared=declared) == expected
+
+
+def test_a_report_never_exceeds_what_is_declared():
+    assert meter.within({"a": 30, "b": 10}, 8) == {"a": 6, "b": 2}
+
+
+@pytest.mark.parametrize(("cap", "busy_cores"), [(50, 1), (500, 1), (2500, 16)])
+def test_pausing_averages_out_at_the_cap(cap, busy_cores):
+    pacer, used = Pacer(cap, 0, 0), 0
+    for tick in range(2000):
+        used += 0.05 * busy_cores * pacer.may_run(tick * 0.05, used)
+    assert used / 100 == pytest.approx(cap / 1000, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("cap", "line"), [(1500, "150000 100000"), (1, "1000 1000000"), (None, "max 100000")]
+)
+def test_a_cap_is_written_within_the_kernels_limits(tmp_path, cap, line):
+    assert not Cgroup(tmp_path).cap(cap)
+    (tmp_path / "cpu.max").write_text("max 100000")
+    assert Cgroup(tmp_path).cap(cap) and (tmp_path / "cpu.max").read_text() == line
+
+
+@pytest.mark.parametrize(
+    ("place", "others", "controllers", "chosen"),
+    [
+        ("unit", "", "cpu memory", "unit"),
+        ("unit/agent", "", "cpu", "unit"),
+        ("unit", "1\n", "cpu", None),
+        ("unit", "", "memory", None),
+        ("", "", "cpu", None),
+    ],
+)
+def test_only_a_cgroup_of_its_own_is_taken(tmp_path, place, others, controllers, chosen):
+    (tmp_path / "unit/agent").mkdir(parents=True)
+    (tmp_path / place / "cgroup.procs").write_text(f"{others}{os.getpid()}\n")
+    for level in ("", "unit"):
+        (tmp_path / level / "cgroup.controllers").write_text(controllers)
+    assert own_cgroup(f"0::/{place}\n", tmp_path) == (chosen and tmp_path / chosen)
