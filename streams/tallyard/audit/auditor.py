@@ -1,13 +1,14 @@
 """Follows every pool of a journal, and sums up which checks ran."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from msgspec.structs import replace
 
+from tallyard.audit.decider import Decider, Findings
 from tallyard.audit.head import Expected, head_of
 from tallyard.audit.pool import PoolAudit
+from tallyard.audit.snapshots import check_snapshot
 from tallyard.audit.verdict import (
     Check,
     CheckName,
@@ -18,8 +19,10 @@ from tallyard.audit.verdict import (
     Verdict,
     counted,
 )
+from tallyard.formats.json_form import to_json
 from tallyard.history.journal import name_some
 from tallyard.ledger.ledger import Ledger
+from tallyard.ledger.snapshot import dump
 from tallyard.model.record import Record
 from tallyard.model.values import excerpt
 
@@ -36,14 +39,25 @@ class Auditor:
         advance: Callable[[int], None] | None = None,
     ) -> None:
         self.pools: dict[str, PoolAudit] = {}
-        self._expected, self._decide, self._advance = Expected(expect), decide, advance
+        self._expected, self._advance = Expected(expect), advance
+        self._decider = Decider() if decide else None
+        self._snapshots = 0
         self._latest: PoolAudit | None = None
 
     def start_from(self, ledger: Ledger) -> None:
         """For a pool whose earlier rounds are gone."""
-        self.pools[ledger.pool] = pool = PoolAudit(ledger, self._decide)
+        self.pools[ledger.pool] = pool = PoolAudit(ledger)
         self._expected.see(ledger.pool, ledger.round_seq, ledger.hash)
         pool.recount()
+        if self._decider:
+            self._decider.add(("start", ledger.pool, dump(ledger), ""))
+
+    def check_snapshot(self, pool: str, saved: bytes, place: str) -> None:
+        """For one that was taken after the pool's last round so far."""
+        if self._decider:
+            self._decider.add(("snapshot", pool, saved, place))
+        else:
+            self._snapshots += check_snapshot(self.pools[pool].ledger, saved, decided=False)
 
     @contextmanager
     def part(self, pools: Iterable[str], place: str) -> Iterator[None]:
@@ -59,7 +73,7 @@ class Auditor:
     def follow(self, record: Record, place: str) -> bool:
         """False for a round that an earlier part has covered."""
         if (pool := self.pools.get(record.pool)) is None:
-            pool = PoolAudit(Ledger(record.pool), self._decide)
+            pool = PoolAudit(Ledger(record.pool))
         try:
             is_new = pool.follow(record)
         except Unsound as unsound:
@@ -67,6 +81,8 @@ class Auditor:
             raise
         self._latest = self.pools[record.pool] = pool
         self._expected.see(record.pool, record.seq, record.hash)
+        if is_new and self._decider:
+            self._decider.add(("round", record.pool, to_json(record), place))
         if self._advance:
             self._advance(1)
         return is_new
@@ -102,15 +118,24 @@ class Auditor:
         raise Unsound("expect", cut[0], pool.last_round + 1, reason)
 
     def verdict(self, fault: Fault | None, on_topics: Iterable[Check] = ()) -> Verdict:
+        """Call it once. `on_topics` are the checks of commands and inputs, if they ran."""
+        found = self._decider.finish() if self._decider else None
+        if found and found.fault:
+            fault = found.fault
+            self.pools = {name: self.pools[name] for name in found.heads}
+            for name, pool in self.pools.items():
+                pool.last_round, pool.hash = found.heads[name]
         heads = [
             PoolHead(pool=name, first_round=p.first_round, last_round=p.last_round, hash=p.hash)
             for name, p in sorted(self.pools.items())
         ]
         rounds = sum(head.last_round - head.first_round + 1 for head in heads)
-        others = [*on_topics] or [
-            Check(name, "skipped", "needs the topics") for name in _TOPICS_ONLY
-        ]
-        checks = [*self._round_checks(rounds), *others, self._expect_check()]
+        checks = [*self._round_checks(rounds), _decisions_check(found)]
+        if others := list(on_topics):
+            compared = counted(found.snapshots if found else self._snapshots, "saved ledger")
+            checks.append(Check("snapshots", "passed", f"{compared} as the journal gives them"))
+        checks += others or [Check(name, "skipped", "needs the topics") for name in _TOPICS_ONLY]
+        checks.append(self._expect_check())
         return Verdict(
             sound=fault is None,
             fault=fault,
@@ -132,13 +157,6 @@ class Auditor:
             yield Check("chain", "passed", chained)
         commands = counted(sum(pool.commands for pool in pools), "command")
         yield Check("invariants", "passed", f"{commands} within the rules; sums counted again")
-        decided = sum(pool.decided for pool in pools)
-        undecided = sum((pool.undecided for pool in pools), Counter[str]())
-        alike = f"{counted(decided, 'round')} decided again, alike"
-        parts = [alike] if decided or not undecided else []
-        parts += [f"{counted(n, 'round')} not decided again: {why}" for why, n in undecided.items()]
-        outcome: Outcome = "passed" if not undecided else "partial" if decided else "skipped"
-        yield Check("decisions", outcome, "; ".join(parts))
 
     def _expect_check(self) -> Check:
         found = self._expected.found
@@ -149,6 +167,16 @@ class Auditor:
             return Check("expect", "passed", "")
         grown = f", and {counted(later, 'round')} since" if later else ", and ends there"
         return Check("expect", "passed", "the journal holds the expected head" + grown)
+
+
+def _decisions_check(found: Findings | None) -> Check:
+    if found is None:
+        return Check("decisions", "skipped", "turned off by --no-decide")
+    decided, undecided = found.decided, found.undecided
+    parts = [f"{counted(decided, 'round')} decided again, alike"] * bool(decided or not undecided)
+    parts += [f"{counted(n, 'round')} not decided again: {why}" for why, n in undecided.items()]
+    outcome: Outcome = "passed" if not undecided else "partial" if decided else "skipped"
+    return Check("decisions", outcome, "; ".join(parts))
 
 
 @contextmanager

@@ -104,9 +104,9 @@ class JournalledInputs:
         found = self._journalled.pop(source, None)
         if found is None:
             home = partition_of(sent.pool, shared.partitions)
-            round = max(1, shared.next_round(sent.pool) - 1)
             if home == self._partition:
-                reason = f"the input {name_message(sent)} was read by then, but is in no round"
+                round, name = shared.next_round(sent.pool), name_message(sent)
+                reason = f"it is missing, or an input was lost: {name} was read, but is in no round"
                 raise Unsound("inputs", sent.pool, round, reason, place_of(message))
             shared.forwarding.passed_on(kind, source, message, home, sent.pool)
             return

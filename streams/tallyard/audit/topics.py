@@ -11,8 +11,8 @@ from tallyard.audit.cursor import Cursor, patiently
 from tallyard.audit.files import follow_files
 from tallyard.audit.forwarding import Forwarding
 from tallyard.audit.inputs import JournalledInputs, Shared, inputs_check
-from tallyard.audit.pool import round_of_snapshot
-from tallyard.audit.verdict import Check, Unsound, Verdict, counted
+from tallyard.audit.snapshots import round_of_snapshot
+from tallyard.audit.verdict import Unsound, Verdict
 from tallyard.errors import TallyardError
 from tallyard.formats.journal_topic import Checkpoint, Damaged, Snapshot
 from tallyard.formats.text import Path
@@ -40,9 +40,7 @@ def audit_topics(
         auditor.finish()
     except Unsound as unsound:
         fault = unsound.fault
-    compared = counted(sum(pool.snapshots for pool in auditor.pools.values()), "saved ledger")
-    snapshots = Check("snapshots", "passed", f"{compared} equal to what the journal gives")
-    return auditor.verdict(fault, [snapshots, commands_check(tally), inputs_check(tally)])
+    return auditor.verdict(fault, [commands_check(tally), inputs_check(tally)])
 
 
 async def _follow_topics(kafka: Connection, auditor: Auditor, tally: Counter[str]) -> None:
@@ -141,8 +139,13 @@ class _Partition:
                 raise Unsound("chain", record.pool, record.seq, reason, place)
         is_new = self._auditor.follow(record, place)
         if is_new and (saved := self._saved.pop((record.pool, record.seq), None)):
-            pools[record.pool].check_snapshot(saved)
+            self._check_snapshot(record.pool, saved)
         return is_new
+
+    def _check_snapshot(self, pool: str, saved: bytes) -> None:
+        place = f"{self._topics['snapshots'].topic} partition {self._number}"
+        with placed(place):
+            self._auditor.check_snapshot(pool, saved, place)
 
     async def _start_from_snapshot(self) -> None:
         try:
@@ -160,7 +163,7 @@ class _Partition:
                 if seq >= self._shared.next_round(pool):
                     self._saved[pool, seq] = saved
                 elif audit and seq == audit.last_round >= audit.first_round:
-                    audit.check_snapshot(saved)
+                    self._check_snapshot(pool, saved)
 
     def _open_inputs(self, spans: dict[str, range], snapshots: list[Snapshot]) -> JournalledInputs:
         def open_cursor(kind: str, start: int) -> Cursor:

@@ -31,7 +31,10 @@ def audit(
     ] = None,
     decide: Annotated[bool, typer.Option(help="Decide each round again, and compare.")] = True,
     strict: Annotated[
-        bool, typer.Option("--strict", help="Exit 1 if a check could not cover every round.")
+        bool,
+        typer.Option(
+            "--strict", help="Exit 1 if a check could not cover every round, or there is none."
+        ),
     ] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -49,5 +52,5 @@ def audit(
 
             verdict = audit_topics(kafka, archives or (), auditor)
     (print_json if as_json else show_verdict)(verdict)
-    if not verdict.sound or (strict and incomplete(verdict)):
+    if not verdict.sound or (strict and (incomplete(verdict) or not verdict.rounds)):
         raise typer.Exit(1)

@@ -29,7 +29,7 @@ def node(
     moment, reports = journal.moment(at, pool), Reports()
     ledger = locate(journal.ledgers(pool, moment, reports.observe), "node", name, pool, moment)
     reports.complete(ledger)
-    (print_json if as_json else show_node)(node_view(ledger, name, reports))
+    (print_json if as_json else show_node)(node_view(ledger, name, reports, journal.clock(moment)))
 
 
 @app.command()
@@ -41,7 +41,9 @@ def claim(
     moment, reports = journal.moment(at, pool), Reports()
     ledger = locate(journal.ledgers(pool, moment, reports.observe), "claim", name, pool, moment)
     reports.complete(ledger)
-    (print_json if as_json else show_claim)(claim_view(ledger, name, reports))
+    (print_json if as_json else show_claim)(
+        claim_view(ledger, name, reports, journal.clock(moment))
+    )
 
 
 @app.command("pool")
@@ -59,7 +61,7 @@ def describe_pool(
     moment, reports = journal.moment(at, pool), Reports()
     ledger = choose(journal.ledgers(pool, moment, reports.observe), pool, moment)
     reports.complete(ledger)
-    view = pool_view(ledger, reports)
+    view = pool_view(ledger, reports, journal.clock(moment))
     if as_json:
         print_json(view)
     else:

@@ -25,5 +25,5 @@ def explain_claim(
     if not homes:
         steps = journal.history(claim, pool, moment).steps
         homes = {step.pool: ledgers[step.pool] for step in steps if step.pool in ledgers}
-    view = explain(choose(homes, pool, moment), claim, steps, journal.before)
+    view = explain(choose(homes, pool, moment), claim, steps, journal.before, journal.clock(moment))
     (print_json if as_json else show_explanation)(view)

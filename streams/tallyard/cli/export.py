@@ -1,6 +1,8 @@
 """`tallyard export`: the journal as a file."""
 
+import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -9,7 +11,7 @@ from tallyard.audit.head import head_of
 from tallyard.cli.journal_options import Pool, with_journal
 from tallyard.cli.output import errors, plain, progress
 from tallyard.errors import TallyardError
-from tallyard.formats.journal_file import write_journal
+from tallyard.formats.journal_file import read_journal, write_journal
 from tallyard.history.journal import Journal, name_some
 from tallyard.model.record import Record
 from tallyard.model.values import excerpt
@@ -31,6 +33,9 @@ def export(
     """Write the journal to an Avro container or to JSON lines."""
     hashes: dict[str, str] = {}
     trimmed: list[str] = []
+    at_stake = _ends_of(file)
+    if file == "-" and form == "avro" and sys.stdout.isatty():
+        raise TallyardError("Avro is not for a terminal; name a file")
 
     def noted() -> Iterator[Record]:
         with progress("rounds") as advance:
@@ -38,10 +43,13 @@ def export(
                 if record.pool not in hashes and record.seq > 1:
                     trimmed.append(record.pool)
                 hashes[record.pool] = record.hash
+                at_stake.discard(record.hash)
                 advance(1)
                 yield record
         if pool is not None and not hashes:
             raise TallyardError(f"the journal has no round of pool {excerpt(pool)}")
+        if at_stake:
+            raise TallyardError(f"{file} holds rounds that this export has not; name another file")
 
     count = write_journal(file, noted(), form)
     if file != "-":
@@ -54,3 +62,19 @@ def export(
             "audited only after their archive. --archive FILE joins the two.",
             soft_wrap=True,
         )
+
+
+def _ends_of(file: str) -> set[str]:
+    """The hashes of each pool's first and last round in a file that is about to be replaced.
+
+    It may be an archive, and so the only copy.
+    """
+    firsts: dict[str, str] = {}
+    lasts: dict[str, str] = {}
+    try:
+        for record in read_journal(file) if file != "-" and Path(file).is_file() else ():
+            firsts.setdefault(record.pool, record.hash)
+            lasts[record.pool] = record.hash
+    except TallyardError:
+        raise TallyardError(f"{file} exists, and is no whole journal; name another file") from None
+    return {*firsts.values(), *lasts.values()}

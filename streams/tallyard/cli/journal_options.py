@@ -4,8 +4,9 @@ import inspect
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import wraps
+from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Annotated, Any, get_type_hints
 
@@ -40,7 +41,7 @@ def with_journal(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(kafka: Connection, files: _Files, archives: Archives, **given: Any) -> None:
-        with _readable_twice([*(archives or ()), *(files or ())]) as paths:
+        with readable_twice([*(archives or ()), *(files or ())]) as paths:
             command(journal=Journal(None if files else kafka, paths), **given)
 
     hints = get_type_hints(command, include_extras=True)
@@ -59,11 +60,14 @@ def with_journal(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @contextmanager
-def _readable_twice(paths: Sequence[str]) -> Iterator[tuple[str, ...]]:
-    if "-" not in paths:
-        yield tuple(paths)
-        return
-    with NamedTemporaryFile(prefix="standard-input-") as copy:
-        shutil.copyfileobj(sys.stdin.buffer, copy)
-        copy.flush()
-        yield tuple(copy.name if path == "-" else path for path in paths)
+def readable_twice(paths: Sequence[str]) -> Iterator[tuple[str, ...]]:
+    """Some commands go through the journal again, so what comes from a pipe is copied."""
+    with ExitStack() as stack:
+        copies = {}
+        for path in {path for path in paths if path == "-" or Path(path).is_fifo()}:
+            copy = stack.enter_context(NamedTemporaryFile(prefix="piped-journal-"))
+            source = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
+            shutil.copyfileobj(source, copy)
+            copy.flush()
+            copies[path] = copy.name
+        yield tuple(copies.get(path, path) for path in paths)

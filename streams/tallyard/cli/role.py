@@ -8,7 +8,7 @@ import typer
 
 from tallyard.cli.journal_options import AsJson, At, Pool, with_journal
 from tallyard.cli.options import with_connection
-from tallyard.cli.output import human_resources, print_json
+from tallyard.cli.output import errors, human_resources, print_json
 from tallyard.cli.show.parts import line, show_each
 from tallyard.cli.show.roles import show_roles
 from tallyard.errors import TallyardError
@@ -23,6 +23,8 @@ from tallyard.model.values import excerpt
 app = typer.Typer(add_completion=False, no_args_is_help=True, help="Set or list roles.")
 
 _SPELLING = "As cpu=64,memory=256Gi, JSON or a Mesos string; may be repeated."
+_FULL_NAMES = {"gpu": "nvidia.com/gpu", "ppu": "alibabacloud.com/ppu"}
+"""`role list` leaves vendors' prefixes out, which invites these."""
 
 
 @app.command("set")
@@ -51,6 +53,8 @@ def set_role(
     )
     if not isinstance(event, SetRole):
         raise TallyardError(getattr(event, "reason", "not a role"))
+    for name in sorted({*event.guarantee.amounts, *event.limit.amounts} & _FULL_NAMES.keys()):
+        errors.print(f"Warning: `{name}` is not short for {_FULL_NAMES[name]}; give the full name.")
     if dry_run:
         print_json(event)
         return
@@ -94,5 +98,5 @@ def list_roles(journal: Journal, pool: Pool = None, at: At = None, as_json: AsJs
     ledgers = journal.ledgers(pool, moment)
     if pool is not None or len(ledgers) < 2 or moment.round is not None:
         choose(ledgers, pool, moment)
-    found = (roles_view(ledger) for _, ledger in sorted(ledgers.items()))
+    found = (roles_view(ledger, journal.clock(moment)) for _, ledger in sorted(ledgers.items()))
     show_each(found, print_json if as_json else show_roles, apart=not as_json)

@@ -3,24 +3,24 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from msgspec.structs import replace
-
 from tallyard.engine import Engine
 from tallyard.errors import TallyardError
 from tallyard.formats.events import event_from
 from tallyard.history import views
 from tallyard.history.journal import Journal, choose, ledger_for
+from tallyard.history.lives import Lives
 from tallyard.history.meter import Meter
 from tallyard.history.report import summed
-from tallyard.history.rerun import RunTimes, Workload
+from tallyard.history.rerun import Rerun
 from tallyard.ledger.ledger import Ledger
 from tallyard.ledger.snapshot import dump, load
 from tallyard.model.commands import Bind, Reject
-from tallyard.model.events import JournalEvent, SetPool, Unsubscribe
+from tallyard.model.events import SetPool
 from tallyard.model.record import Record
 from tallyard.model.resources import is_device_name
+from tallyard.model.settings import Settings
+from tallyard.model.values import excerpt
 from tallyard.placement.devices import is_best_set
-from tallyard.simulation.closed_loop import ClosedLoop
 
 
 def compare(
@@ -29,7 +29,7 @@ def compare(
     pool: str | None = None,
     advance: Callable[[int], None] | None = None,
 ) -> list[views.Comparison]:
-    """Both sides end at the time of the pool's last recorded round."""
+    """All sides end at the time of the pool's last recorded round."""
     setting = _checked(changed)
     pools: dict[str, _Pool] = {}
     ledgers, records = journal.past(pool)
@@ -43,7 +43,7 @@ def compare(
     if pool is not None or not pools:
         choose(ledgers, pool)
     for each in pools.values():
-        each.prepare(setting, list(changed))
+        each.prepare(setting)
     for record in journal.records(pool):
         if record.pool in pools:
             pools[record.pool].rerun(record)
@@ -53,8 +53,9 @@ def compare(
 
 
 def _checked(changed: Mapping[str, Any]) -> SetPool:
-    if not_settings := changed.keys() & {"type", "pool", "time", "id"}:
-        raise TallyardError(f"--set: `{min(not_settings)}` is not a setting")
+    known = [name for name in Settings.__struct_fields__ if name != "node_timeout_ms"]
+    for name in changed.keys() - known:
+        raise TallyardError(f"--set: {excerpt(name)} is not one of {', '.join(known)}")
     event = event_from({**changed, "type": "pool"})
     problems = [
         c.reason for c in Engine(event.pool).round(0, [event]).commands if type(c) is Reject
@@ -65,19 +66,17 @@ def _checked(changed: Mapping[str, Any]) -> SetPool:
 
 
 class _Side:
-    """Measures one of the two histories."""
+    """Measures one of the histories."""
 
     def __init__(self, ledger: Ledger) -> None:
         self.meter = Meter(ledger)
         self.meter.on_bind = self._on_bind
-        self.binds: list[Bind] = []
-        """Those of the last round."""
         self._capacity = self._multi = self._best = 0
 
-    def follow(self, record: Record) -> None:
-        self._pass_time(record.time)
-        self.binds.clear()
-        self.meter.follow(record)
+    def follow(self, records: Iterable[Record]) -> None:
+        for record in records:
+            self._pass_time(record.time)
+            self.meter.follow(record)
 
     def outcome(self, until: int) -> views.Outcome:
         self._pass_time(until)
@@ -92,14 +91,15 @@ class _Side:
 
     def _pass_time(self, time: int) -> None:
         ledger = self.meter.ledger
-        numbered = (n for n in ledger.totals if is_device_name(n) or n in ledger.listed_devices)
-        devices = sum(map(ledger.totals.__getitem__, numbered)) + sum(
-            ledger.inventory.totals.values()
+        structured = ledger.inventory.totals
+        devices = sum(
+            amount
+            for name, amount in (ledger.totals | structured).items()
+            if is_device_name(name) or name in ledger.listed_devices or name in structured
         )
         self._capacity += devices * (time - ledger.time)
 
     def _on_bind(self, bind: Bind) -> None:
-        self.binds.append(bind)
         ledger = self.meter.ledger
         banks = ledger.nodes[bind.node].room.banks
         sets = [(banks[n], s) for n, s in (bind.devices or {}).items() if len(s) > 1 and n in banks]
@@ -113,42 +113,35 @@ class _Pool:
         self._name, self._start = ledger.pool, dump(ledger)
         self._first_round = ledger.round_seq + 1
         self._recorded = _Side(ledger)
-        self._run_times = RunTimes(load(self._start))
-        self._replayed = _Side(load(self._start))
-        self._loop = ClosedLoop(release_after_ms=None)
-        self._loop.engines[self._name] = Engine.of(load(self._start))
-        self._opening: list[JournalEvent] = []
-        self._moved = 0
+        self._lives = Lives(load(self._start))
+        self._reruns: list[tuple[Rerun, _Side]] = []
 
     def learn(self, record: Record) -> None:
-        self._recorded.follow(record)
-        self._run_times.follow(record)
+        self._recorded.follow([record])
+        self._lives.follow(record)
 
-    def prepare(self, setting: SetPool, fixed: list[str]) -> None:
-        rerun = self._loop.engines[self._name].ledger
-        # Recorded silences come as `node_down`, and frameworks' claims as plain ones.
-        fixed = [*fixed, "node_timeout_ms"]
-        self._workload = Workload(load(self._start), rerun, self._run_times.runs, fixed)
-        self._opening = [replace(setting, pool=self._name, node_timeout_ms=0)]
-        self._opening += [Unsubscribe(pool=self._name, framework=name) for name in rerun.frameworks]
+    def prepare(self, setting: SetPool) -> None:
+        """A rerun with nothing changed shows what is due to the rerun, and not to the change."""
+        for each in [setting] if setting == SetPool() else [SetPool(), setting]:
+            self._reruns.append((Rerun(self._start, self._lives, each), _Side(load(self._start))))
 
     def rerun(self, record: Record) -> None:
-        if self._first_round <= record.seq <= self._recorded.meter.ledger.round_seq:
-            events, self._opening = self._opening + self._workload.events_of(record), []
-            self._measure(self._loop.step(self._name, record.time, events))
+        if self._first_round <= record.seq <= self._lives.ledger.round_seq:
+            for rerun, side in self._reruns:
+                side.follow(rerun.follow(record))
 
     def comparison(self, changed: dict[str, Any]) -> views.Comparison:
-        until = self._recorded.meter.ledger.time
+        until, outcomes = self._lives.ledger.time, []
+        for rerun, side in self._reruns:
+            side.follow(rerun.catch_up(until))
+            outcomes.append(side.outcome(until))
+        before, after = self._reruns[0][0], self._reruns[-1][0]
         return views.Comparison(
             pool=self._name,
             changed=changed,
             recorded=self._recorded.outcome(until),
-            replayed=self._replayed.outcome(until),
-            moved=self._moved,
+            unchanged=outcomes[0],
+            replayed=outcomes[-1],
+            moved=sum(before.nodes.get(n, node) != node for n, node in after.nodes.items()),
+            rejected=after.rejected,
         )
-
-    def _measure(self, records: Iterable[Record]) -> None:
-        nodes = self._workload.recorded_nodes
-        for record in records:
-            self._replayed.follow(record)
-            self._moved += sum(nodes.pop(b.claim, b.node) != b.node for b in self._replayed.binds)

@@ -20,8 +20,10 @@ from tallyard.placement.stranded import survey
 WAITING_SHOWN = 10
 
 
-def as_of(ledger: Ledger) -> dict[str, Any]:
-    return {"pool": ledger.pool, "round": ledger.round_seq, "time": ledger.time}
+def as_of(ledger: Ledger, now: int = 0) -> dict[str, Any]:
+    """A quiet pool has no rounds, so `now` may be long after its last."""
+    now = max(now, ledger.time)
+    return {"pool": ledger.pool, "round": ledger.round_seq, "time": ledger.time, "now": now}
 
 
 def phase_of(claim: ClaimState) -> views.ClaimPhase:
@@ -30,11 +32,13 @@ def phase_of(claim: ClaimState) -> views.ClaimPhase:
     return "revoked" if claim.revoked else "prebind" if claim.in_prebind else "bound"
 
 
-def node_view(ledger: Ledger, name: str, reports: Reports | None = None) -> views.NodeView:
+def node_view(
+    ledger: Ledger, name: str, reports: Reports | None = None, now: int = 0
+) -> views.NodeView:
     node = ledger.nodes[name]
     report = reports.of(ledger.pool, name) if reports else None
     return views.NodeView(
-        **as_of(ledger),
+        **as_of(ledger, now),
         node=name,
         drained=node.drained,
         set_aside_for=node.aside_for.name if node.aside_for else None,
@@ -54,11 +58,13 @@ def node_view(ledger: Ledger, name: str, reports: Reports | None = None) -> view
     )
 
 
-def claim_view(ledger: Ledger, name: str, reports: Reports | None = None) -> views.ClaimView:
+def claim_view(
+    ledger: Ledger, name: str, reports: Reports | None = None, now: int = 0
+) -> views.ClaimView:
     claim = ledger.claims[name]
     report = reports.of(ledger.pool, claim.grant.node) if reports and claim.grant else None
     return views.ClaimView(
-        **as_of(ledger),
+        **as_of(ledger, now),
         claim=name,
         state=phase_of(claim),
         arrived=claim.since,
@@ -76,12 +82,12 @@ def claim_view(ledger: Ledger, name: str, reports: Reports | None = None) -> vie
     )
 
 
-def pool_view(ledger: Ledger, reports: Reports | None = None) -> views.PoolView:
+def pool_view(ledger: Ledger, reports: Reports | None = None, now: int = 0) -> views.PoolView:
     phases = Counter(map(phase_of, ledger.claims.values()))
     found = (reports.of(ledger.pool, name) for name in ledger.nodes) if reports else ()
     oldest = nsmallest(WAITING_SHOWN, ledger.waiting.values(), key=attrgetter("arrival"))
     return views.PoolView(
-        **as_of(ledger),
+        **as_of(ledger, now),
         hash=ledger.hash,
         settings=ledger.settings,
         resources=_resource_use(ledger.nodes.values(), filter(None, found)),

@@ -56,14 +56,18 @@ _REVOKED = {
 
 
 def explain(
-    ledger: Ledger, name: str, steps: Sequence[views.Step] = (), rewind: Rewind | None = None
+    ledger: Ledger,
+    name: str,
+    steps: Sequence[views.Step] = (),
+    rewind: Rewind | None = None,
+    now: int = 0,
 ) -> views.Explanation:
     """`steps` are needed for a claim that has ended; `rewind` adds what the engine saw."""
     claim = ledger.claims.get(name)
     if claim is not None and claim.grant is None:
         from tallyard.history.why_waiting import why_waiting  # Loads the kernels.
 
-        return why_waiting(ledger, claim)
+        return why_waiting(ledger, claim, max(now, ledger.time))
     decision = (claim.revoked or claim.grant) if claim else _last_decision(steps)
     if claim is None and not steps:
         raise TallyardError(f"the journal does not name a claim {excerpt(name)}")
@@ -75,7 +79,7 @@ def explain(
     elif isinstance(decision, Reject):
         story.reason, story.summary = "reject", f"It was rejected: {decision.reason}"
     return views.Explanation(
-        **as_of(ledger),
+        **as_of(ledger, now),
         claim=name,
         state=phase_of(claim) if claim else "rejected" if story.reason == "reject" else "ended",
         reason=story.reason,

@@ -100,10 +100,17 @@ class Journal:
 
         def now() -> int:
             if self.kafka is not None:
-                return time.time_ns() // 1_000_000
+                return self.clock(NOW)
             return max((record.time for record in self.records(pool)), default=0)
 
         return parse_moment(text, now)
+
+    def clock(self, at: Moment) -> int:
+        """The time that `at` stands for; 0 where that is simply the time of a round."""
+        if self.kafka is None or at.round is not None:
+            return at.time or 0
+        now = time.time_ns() // 1_000_000
+        return now if at.time is None else min(now, at.time)
 
     def _approach(
         self, pool: str | None, at: Moment, look_back: bool

@@ -1,6 +1,5 @@
 """Device-hours and waiting times, by pool, role and tier."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,7 +20,7 @@ def report(
     advance: Callable[[int], None] | None = None,
 ) -> list[views.Report]:
     """A round as `since` means from its time on."""
-    now = time.time_ns() // 1_000_000 if journal.kafka else 0
+    now = journal.clock(NOW)
     ledgers, records = journal.past(pool)
     start = 0 if since is None else _NEVER if since.time is None else since.time
     meters = {name: Meter(ledger, start) for name, ledger in ledgers.items()}

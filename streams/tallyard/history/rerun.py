@@ -1,129 +1,164 @@
-"""Turns a pool's recorded rounds into a workload that does not depend on what was decided.
+"""Decides a pool's recorded rounds again, with some settings changed.
 
 Releases, acks and accepts answer the engine's commands, so they cannot simply be sent again.
-A claim that ran gets its run time instead, and the closed-loop simulator plays its consumer.
+`Consumers` gives the first two; the claims of an accept are sent as plain claims.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
+from tallyard.engine import Engine
+from tallyard.history.consumers import Consumers
+from tallyard.history.lives import Life, Lives, Place
 from tallyard.ledger.claim import ClaimState
 from tallyard.ledger.ledger import Ledger
 from tallyard.ledger.offer_changes import accepted_claims
+from tallyard.ledger.snapshot import load
 from tallyard.model import events
-from tallyard.model.commands import Grant
+from tallyard.model.commands import Bind, Grant, Reject, Revoke
 from tallyard.model.event import Event
 from tallyard.model.events import Claim, JournalEvent, SetPool
 from tallyard.model.notes import NodeSilent
 from tallyard.model.record import Record
 from tallyard.model.resources import Measures
 
-_ANSWERS = (events.Ack, events.Resume, events.OfferEvent)
 
+class Rerun:
+    """`start` is a snapshot from before the first round; `setting` holds throughout."""
 
-class Run(NamedTuple):
-    node: str
-    ms: int | None
-    """None if it had not ended."""
-
-
-class RunTimes:
-    """A first pass over the rounds. Claims are known by their number of arrival."""
-
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
-        self.runs: dict[int, Run] = {}
-
-    def follow(self, record: Record) -> None:
-        ledger = self.ledger
-        for step in ledger.replay_steps(record):
-            if isinstance(step, Grant):
-                self.runs[ledger.claims[step.claim].arrival] = Run(step.node, None)
-            elif type(step) is events.Release:
-                self._end(ledger.claims.get(step.claim), 0)
-            elif type(step) is events.NodeDown:
-                self._lose(step.node)
-
-    def _lose(self, name: str) -> None:
-        node = self.ledger.nodes.get(name)
-        for claim in node.claims.values() if node else ():
-            self._end(claim, 1)  # It was still running, so it must meet the node's loss again.
-
-    def _end(self, claim: ClaimState | None, extra: int) -> None:
-        if claim is not None and claim.bound:
-            grant = claim.placed
-            self.runs[claim.arrival] = Run(grant.node, self.ledger.time - grant.time + extra)
-
-
-class Workload:
-    """The second pass. `ledger` follows the record, and `rerun` is decided anew."""
-
-    def __init__(self, ledger: Ledger, rerun: Ledger, runs: dict[int, Run], fixed: Sequence[str]):
-        self._ledger, self._rerun, self._runs = ledger, rerun, runs
-        self._unset = dict.fromkeys(fixed)
-        self._inherited = ledger.arrivals
+    def __init__(self, start: bytes, lives: Lives, setting: SetPool) -> None:
+        self._recorded, self._engine = load(start), Engine.of(load(start))
+        self._ledger = ledger = self._engine.ledger
+        self._lives = lives.by_arrival
+        self._consumers = Consumers(ledger, self._recorded, lives.ledger.time)
+        # Recorded silences come as `node_down`.
+        setting = replace(setting, pool=ledger.pool, node_timeout_ms=0)
+        self._fixed = {k: None for k, v in asdict(setting).items() if v is not None and k != "pool"}
+        self._opening: list[JournalEvent] = [setting]
+        self._opening += [
+            events.Unsubscribe(pool=ledger.pool, framework=name) for name in ledger.frameworks
+        ]
+        self._arrivals = {name: claim.arrival for name, claim in ledger.claims.items()}
+        """By a claim's name in the rerun, its number in the record."""
         self._names: dict[str, str] = {}
-        """What a live claim is called in the rerun, where its name's last life may still go on."""
+        self._gangs: dict[str, str] = {}
+        """What is live in the record, where its name's last life goes on in the rerun."""
+        self._changed: dict[str, bool] = {}
+        """Names that the round so far has taken (true) or given up."""
         self._uses: dict[str, Measures] = {}
-        self.recorded_nodes: dict[str, str] = {}
-        """For claims that the rerun has not bound yet."""
+        self.nodes: dict[int, str] = {}
+        """Where each claim was last bound, by its number in the record."""
+        self.rejected = 0
+        for claim in ledger.claims.values():
+            self._answer(claim, claim.grant)
+            self._answer(claim, claim.revoked)
 
-    def events_of(self, record: Record) -> list[JournalEvent]:
+    def follow(self, record: Record) -> Iterator[Record]:
+        """Runs what falls due before this recorded round, and then the round."""
+        yield from self.catch_up(record.time)
         found: list[JournalEvent] = []
-        taken: set[str] = set()
-        for step in self._ledger.replay_steps(record):
+        self._changed.clear()
+        for number, step in enumerate(self._recorded.replay_steps(record)):
             if isinstance(step, Event):
-                found += self._translate(step, taken)
+                found += self._translate(step, (record.seq, number))
         silent = (note.node for note in record.notes if type(note) is NodeSilent)
-        return found + [events.NodeDown(pool=record.pool, node=node) for node in silent]
+        found += [events.NodeDown(pool=record.pool, node=node) for node in silent]
+        yield self._round(record.time, found)
 
-    def _translate(self, event: Event, taken: set[str]) -> Iterator[JournalEvent]:
-        ledger = self._ledger
+    def catch_up(self, time: int) -> Iterator[Record]:
+        while (due := min(self._times_due(), default=None)) is not None and due <= time:
+            yield self._round(due, list(self._consumers.due_by(due)))
+
+    def _times_due(self) -> Iterator[int]:
+        """A timer that the record has too is served when the record served it."""
+        mine, theirs = _timers(self._ledger), _timers(self._recorded)
+        own = (due for due, other in zip(mine, theirs, strict=True) if due != other)
+        return (due for due in (self._consumers.next_due(), *own) if due is not None)
+
+    def _round(self, time: int, found: list[JournalEvent]) -> Record:
+        record = self._engine.round(time, self._opening + found)
+        self._opening = []
+        for command in record.commands:
+            if isinstance(command, Grant | Revoke):
+                if claim := self._ledger.claims.get(command.claim):
+                    self._answer(claim, command)
+            elif type(command) is Reject:
+                self.rejected += command.claim is not None
+        return record
+
+    def _answer(self, claim: ClaimState, command: Grant | Revoke | None) -> None:
+        arrival = self._arrivals[claim.name]
+        life = self._lives.get(arrival) or Life()
+        if isinstance(command, Grant):
+            self._consumers.on_grant(claim, life, command)
+            if type(command) is Bind:
+                self.nodes[arrival] = command.node
+        elif command is not None and command is claim.revoked:
+            self._consumers.on_revoke(claim, life, command)
+
+    def _translate(self, event: Event, place: Place) -> Iterator[JournalEvent]:
+        recorded = self._recorded
         if type(event) is Claim:
-            if event.claim not in ledger.claims:
-                yield self._claim(event, ledger.arrivals + 1, taken)
+            if event.claim not in recorded.claims:
+                yield self._claim(event, recorded.arrivals + 1)
         elif type(event) is events.Accept:
-            for arrival, spec in enumerate(accepted_claims(ledger, event), ledger.arrivals + 1):
-                yield self._claim(spec, arrival, taken)
+            for arrival, spec in enumerate(accepted_claims(recorded, event), recorded.arrivals + 1):
+                yield self._claim(spec, arrival)
         elif type(event) is events.Release:
-            name = self._names.pop(event.claim, event.claim)
-            if (claim := ledger.claims.get(event.claim)) and self._run_ms(claim.arrival) is None:
-                yield replace(event, claim=name)
+            for release in self._releases(event, place):
+                self._changed[release.claim] = False
+                yield release
+        elif type(event) is events.Ack:
+            yield from self._consumers.kept(place)
         elif type(event) is events.Usage:
             yield self._usage(event)
         elif type(event) is SetPool:
-            yield replace(event, **self._unset)
-        elif not isinstance(event, _ANSWERS):
-            yield event  # type: ignore[misc]
+            yield replace(event, **self._fixed, id=None)
+        elif not isinstance(event, events.OfferEvent):
+            yield replace(event, id=None)  # type: ignore[misc]
 
-    def _claim(self, spec: Claim, arrival: int, taken: set[str]) -> Claim:
-        name = spec.claim
+    def _releases(self, event: events.Release, place: Place) -> list[events.Ack | events.Release]:
+        """A claim that was withdrawn is withdrawn at the same time, whatever it has now."""
+        name, claim = (
+            self._names.pop(event.claim, event.claim),
+            self._recorded.claims.get(event.claim),
+        )
+        if claim is None or claim.bound:
+            return list(self._consumers.kept(place))
+        return [replace(event, claim=name, id=None)]
+
+    def _claim(self, spec: Claim, arrival: int) -> Claim:
+        name, gang = spec.claim, spec.gang
         self._names.pop(name, None)
-        if name in self._rerun.claims or name in taken:
+        if self._changed.get(name, name in self._ledger.claims):
             name = self._names[spec.claim] = f"{name}#{arrival}"
-        taken.add(name)
-        if run := self._runs.get(arrival):
-            self.recorded_nodes[name] = run.node
-        else:
-            self.recorded_nodes.pop(name, None)
-        return replace(spec, claim=name, id=None, run_ms=self._run_ms(arrival))
-
-    def _run_ms(self, arrival: int) -> int | None:
-        """None for a claim whose release, if it has one, is sent at its recorded time."""
-        run = self._runs.get(arrival)
-        return run.ms if run and arrival > self._inherited else None
+        self._changed[name], self._arrivals[name] = True, arrival
+        if gang is not None:
+            if gang.name not in self._recorded.gangs:
+                self._gangs.pop(gang.name, None)
+                if gang.name in self._ledger.gangs:
+                    self._gangs[gang.name] = f"{gang.name}#{arrival}"
+            gang = replace(gang, name=self._gangs.get(gang.name, gang.name))
+        return replace(spec, claim=name, gang=gang, id=None)
 
     def _usage(self, event: events.Usage) -> events.Usage:
         """Measured use follows each claim to the node that it now has."""
-        strangers = [use for name, use in event.claims.items() if name not in self._ledger.claims]
-        self._uses.update({self._names.get(name, name): use for name, use in event.claims.items()})
-        if len(self._uses) > 2 * len(self._rerun.claims) + 1000:
-            self._uses = {n: use for n, use in self._uses.items() if n in self._rerun.claims}
-        node = self._rerun.nodes.get(event.node)
+        was, now = self._recorded.nodes.get(event.node), self._ledger.nodes.get(event.node)
+        claims = was.claims if was else {}
+        for name in claims:
+            self._uses.pop(self._names.get(name, name), None)
+        self._uses |= {self._names.get(n, n): use for n, use in event.claims.items() if n in claims}
+        if len(self._uses) > 2 * len(self._ledger.claims) + 1000:
+            self._uses = {n: use for n, use in self._uses.items() if n in self._ledger.claims}
         here = {
-            name: self._uses[name] for name in (node.claims if node else ()) if name in self._uses
+            name: self._uses[name] for name in (now.claims if now else ()) if name in self._uses
         }
+        strangers = [use for name, use in event.claims.items() if name not in claims]
         system = Measures.of(sum(strangers, event.system).amounts) if strangers else event.system
-        return replace(event, claims=here, system=system)
+        return replace(event, claims=here, system=system, id=None)
+
+
+def _timers(ledger: Ledger) -> tuple[int | None, int | None]:
+    on_uptime = ledger.uptime_timers.first()
+    return ledger.timers.first(), None if on_uptime is None else on_uptime + ledger.unowned_ms

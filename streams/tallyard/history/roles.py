@@ -3,8 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from tallyard.cli.output import human_amount
 from tallyard.history import views
 from tallyard.history.describe import as_of
+from tallyard.history.wording import amount_of
 from tallyard.ledger.accounts import charged
 from tallyard.ledger.ledger import Ledger
 from tallyard.ledger.roles import Role
@@ -12,7 +14,7 @@ from tallyard.model.quantities import as_number
 from tallyard.model.resources import Amounts, Measures, Resources, add_amounts
 
 
-def roles_view(ledger: Ledger) -> views.RolesView:
+def roles_view(ledger: Ledger, now: int = 0) -> views.RolesView:
     tops = [role for _, role in sorted(ledger.roles.items()) if role.parent is None]
     tree = _Tree(ledger)
     promised = _total(tree.guarantee(role) for role in tops)
@@ -23,16 +25,16 @@ def roles_view(ledger: Ledger) -> views.RolesView:
     # Borrowers are counted against what nobody is promised first, and only then against guarantees.
     lent = {name: min(amount, borrowed.get(name, 0)) for name, amount in _less(idle, free).items()}
     warnings = [
-        f"guarantees of {name} add up to {as_number(amount)}, but the nodes that are up and not "
-        f"drained have {as_number(capacity.get(name, 0))}; not all of them can be met"
+        f"guarantees add up to {amount_of(name, amount)}, but the nodes that are up and not "
+        f"drained have {human_amount(name, capacity.get(name, 0))}; not all of them can be met"
         for name, amount in sorted(promised.items())
         if amount > capacity.get(name, 0)
     ]
     return views.RolesView(
-        **as_of(ledger),
+        **as_of(ledger, now),
         capacity=Resources.of(capacity),
         roles=[tree.view(role, lent, idle) for role in tops],
-        warnings=warnings + list(tree.warnings()),
+        warnings=warnings + list(tree.warnings(capacity)),
     )
 
 
@@ -96,13 +98,15 @@ class _Tree:
             children=[self.view(child, passed, within) for child in children],
         )
 
-    def warnings(self) -> Iterable[str]:
+    def warnings(self, capacity: Amounts) -> Iterable[str]:
         for _, role in sorted(self._roles.items()):
             for name, most in sorted(role.limit.items()):
+                if capacity and name not in capacity:
+                    yield f"role {role.name} has a limit of {name}, which no usable node has"
                 if (promised := self.guarantee(role).get(name, 0)) > most:
                     yield (
-                        f"role {role.name} is guaranteed {as_number(promised)} of {name}, "
-                        f"but limited to {as_number(most)}"
+                        f"role {role.name} is guaranteed {amount_of(name, promised)}, "
+                        f"but limited to {human_amount(name, most)}"
                     )
 
 

@@ -31,6 +31,8 @@ class AsOf(View, frozen=True, kw_only=True):
     pool: str
     round: int
     time: int
+    now: int
+    """The time that was asked about, which ages are counted to; never before `time`."""
 
 
 class ResourceUse(View, frozen=True, kw_only=True):
@@ -285,6 +287,10 @@ class Comparison(View, frozen=True, kw_only=True):
     pool: str
     changed: dict[str, Any]
     recorded: Outcome
+    unchanged: Outcome
+    """Replayed with nothing changed. It differs from `replayed` by the change alone."""
     replayed: Outcome
     moved: int
-    """Claims that were bound both times, on different nodes."""
+    """Claims that both replays bound, on different nodes."""
+    rejected: int
+    """Recorded claims that the replay refused."""

@@ -47,17 +47,17 @@ def node_tests(failures: Failures) -> list[views.NodeTest]:
     ]
 
 
-def why_waiting(ledger: Ledger, claim: ClaimState) -> views.Explanation:
+def why_waiting(ledger: Ledger, claim: ClaimState, now: int) -> views.Explanation:
     examiner = Examiner(ledger, claim)
     failures = examiner.failures() if claim.spec.adopt is None else {}
     reason, detail = examiner.scheduler.reasons.why_waiting(claim)
     advice = _Advice(ledger, claim, examiner, failures)
     return views.Explanation(
-        **as_of(ledger),
+        **as_of(ledger, now),
         claim=claim.name,
         state="waiting",
         reason=reason,
-        summary=f"It has waited {human_duration(ledger.time - claim.since)} ({reason}): {detail}.",
+        summary=f"It has waited {human_duration(now - claim.since)} ({reason}): {detail}.",
         nodes=len(ledger.nodes),
         tests=node_tests(failures),
         because=list(advice.because()),

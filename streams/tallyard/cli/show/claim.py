@@ -45,7 +45,7 @@ def _state(view: views.ClaimView) -> str:
         return f"revoked ({_revoke(view.revoke)})"
     since = view.grant.time if view.grant else view.arrived
     hint = "" if view.grant else "; `tallyard explain` says why"
-    return f"{view.state} for {human_duration(view.time - since)}{hint}"
+    return f"{view.state} for {human_duration(view.now - since)}{hint}"
 
 
 def _grant_facts(grant: commands.Grant) -> list[tuple[str, object]]:

@@ -16,7 +16,7 @@ def show_report(report: views.Report) -> None:
     line(f"Pool {report.pool}, {_span(report)}", "bold")
     devices = short_names(report.total.hours_by_device)
     columns = ["bound", *(f"{name} hours" for name in devices.values()), "cpu hours"]
-    columns += ["mean wait", "p50", "p99", "max", "revoked", "withdrawn", "waiting"]
+    columns += ["mean wait", "median", "p99", "longest", "revoked", "withdrawn", "waiting"]
 
     def cells(row: views.Figures) -> list[object]:
         waits = (row.wait_mean_ms, row.wait_p50_ms, row.wait_p99_ms, row.wait_max_ms)
@@ -51,21 +51,25 @@ def show_comparison(view: views.Comparison) -> None:
     )
     under = f"with {changed}" if changed else "with nothing changed"
     line(f"Pool {view.pool}, {_span(view.recorded.report)}, replayed {under}", "bold")
-    sides, rows = (view.recorded, view.replayed), []
+    sides = {"recorded": view.recorded, "unchanged": view.unchanged, "replayed": view.replayed}
+    if is_exact := not view.changed or view.unchanged == view.recorded:
+        del sides["unchanged"]
+    *_, before, after = sides.values()
+    rows: list[list[object]] = []
     for title, measure, form in _MEASURES:
-        before, after = map(measure, sides)
-        if before or after:
-            rows.append([title, form(before), form(after), _change(before, after, form)])
-    columns = ["recorded", "replayed", "change"]
-    grid([" ", *columns], [*rows, ["claims on another node", "", view.moved, ""]], right=columns)
-    _show_roles(view)
+        if any(figures := [measure(side) for side in sides.values()]):
+            rows.append([title, *map(form, figures), _change(figures[-2], figures[-1], form)])
+    for title, count in (("on another node", view.moved), ("rejected", view.rejected)):
+        rows += [[f"claims {title}", *[""] * (len(sides) - 1), count, ""]] * bool(count)
+    grid([" ", *sides, "change"], rows, right=[*sides, "change"])
+    if not is_exact:
+        line("  A replay differs from the record even unchanged, as with offers or", "dim")
+        line("  another engine version, so the change is from `unchanged` to `replayed`.", "dim")
+    _show_roles(before, after)
 
 
-def _show_roles(view: views.Comparison) -> None:
-    before, after = (
-        {(row.role, row.tier): row for row in side.report.rows}
-        for side in (view.recorded, view.replayed)
-    )
+def _show_roles(*sides: views.Outcome) -> None:
+    before, after = ({(row.role, row.tier): row for row in side.report.rows} for side in sides)
     if len(keys := sorted(before.keys() | after.keys())) < 2:
         return
 
@@ -104,7 +108,7 @@ def _percent(part: float | None) -> str:
 def _change(before: float | None, after: float | None, form: Callable[[float], str]) -> str:
     if before is None or after is None or before == after:
         return ""
-    return ("+" if after > before else "-") + form(abs(after - before))
+    return ("+" if after > before else "-") + form(abs(after - before)).replace("%", " points")
 
 
 def _best_linked(side: views.Outcome) -> float | None:

@@ -39,7 +39,7 @@ def show_node(view: views.NodeView) -> None:
     resource_table(view.resources)
     reported = "no usage report"
     if view.reported is not None:
-        reported = f"as reported {human_duration(view.time - view.reported)} before this round"
+        reported = f"as reported {human_duration(view.now - view.reported)} ago"
     facts([("used", reported), ("scavenged supply", view.supply_source)])
     for bank in view.banks:
         _show_devices(bank)
@@ -55,7 +55,7 @@ def show_node(view: views.NodeView) -> None:
         )
     section("Claims", "" if view.claims else "none")
     if view.claims:
-        claim_table(view.claims, view.time)
+        claim_table(view.claims, view.now)
 
 
 def _free_ports(view: views.NodeView) -> str:

@@ -30,6 +30,8 @@ MARK_STYLES = {
 def heading(title: str, view: views.AsOf, name_pool: bool = True) -> None:
     pool = f"pool {plain(view.pool)}, " * name_pool
     when = f"  {pool}round {view.round}, {human_time(view.time)}"
+    if view.now - view.time >= 1000:
+        when += f"; no round in the {human_duration(view.now - view.time)} since"
     console.print(Text.assemble((plain(title), "bold"), (when, "dim")), soft_wrap=True)
 
 

@@ -52,7 +52,7 @@ def show_pool(view: views.PoolView, every_node: bool = False) -> None:
             line(f"  {text}")
     if view.longest_waiting:
         section("Waiting longest", f"{len(view.longest_waiting)} of {view.claims['waiting']:,}")
-        claim_table(view.longest_waiting, view.time)
+        claim_table(view.longest_waiting, view.now)
 
 
 def _unusual(settings: dict[str, object]) -> list[tuple[str, object]]:

@@ -1,0 +1,86 @@
+"""How fast `tallyard audit` is, beside the live run that wrote the journal.
+
+python -m load.audit [--nodes 1000] [--events 100000] [--runs 3]
+
+The live run is at its fastest: a worker that has started already works off a backlog.
+"""
+
+import asyncio
+import gc
+import json
+import os
+import time
+from contextlib import redirect_stdout
+from io import TextIOWrapper
+from tempfile import TemporaryFile
+
+from load import kafka_rig as rig
+from tallyard.cli.running import run
+from tallyard.formats.json_form import to_json
+from tallyard.placement import warm_up
+from tests.support.kafka import flags
+
+
+def live_run(brokers, directory, work):
+    """Also gives what it costs to audit the filled pool, before the backlog is sent."""
+    kafka = asyncio.run(rig.prepared(brokers, work.fill))
+    with rig.default_worker(kafka, directory) as worker:
+        worker.wait_ready()
+        asyncio.run(rig.until_decided(kafka))
+        command("audit", *flags(kafka))  # Compiles the Avro readers.
+        filled, _ = command("audit", *flags(kafka))
+        return kafka, filled, asyncio.run(rig.work_off(kafka, [worker], [work]))
+
+
+def command(name, *arguments):
+    """What it costs, children included, and what it prints. Python and the kernels are loaded."""
+    gc.collect()
+    with TextIOWrapper(TemporaryFile()) as out, redirect_stdout(out):
+        began, used = time.perf_counter(), sum(os.times()[:4])
+        try:
+            run(name, [*map(str, arguments)])
+        except SystemExit as end:
+            assert not end.code, f"{name} failed"
+        cost = rig.Cost(time.perf_counter() - began, sum(os.times()[:4]) - used)
+        out.seek(0)
+        return cost, out.read()
+
+
+def measure(brokers, directory, given, seed):
+    work = rig.workload(given.nodes, given.events, seed)
+    source, journal = directory / "events.jsonl", directory / "journal.jsonl"
+    few, count = len(work.fill) + given.events // 10, len(work.fill) + given.events
+    source.write_bytes(b"\n".join(map(to_json, [*work.fill, *work.churn][:few])))
+    kafka, filled, live = live_run(brokers, directory, work)
+    del work
+    whole, verdict = command("audit", "--json", *flags(kafka))
+    checks = {check["name"]: check for check in json.loads(verdict)["checks"]}
+    assert checks["decisions"]["outcome"] == "passed", checks
+    assert checks["inputs"]["detail"].startswith(f"{count:,} inputs"), checks
+    simulate, printed = command("simulate", source, "--json")
+    journal.write_text(printed)
+    on_file, _ = command("audit", journal)
+    audit = rig.Cost(whole.seconds - filled.seconds, whole.cpu_seconds - filled.cpu_seconds)
+    return {
+        "worker, events/s": given.events / live.seconds,
+        "audit of the topics, events/s": given.events / audit.seconds,
+        "audit / worker (target 1 or more)": live.seconds / audit.seconds,
+        "the same, for each second of CPU": live.cpu_seconds / audit.cpu_seconds,
+        "simulate, one event a round, events/s": few / simulate.seconds,
+        "audit of its file, events/s": few / on_file.seconds,
+        "audit of its file / simulate": simulate.seconds / on_file.seconds,
+    }
+
+
+def main():
+    parser = rig.parser_for(__doc__)
+    parser.add_argument("--nodes", type=int, default=1000)
+    parser.add_argument("--events", type=int, default=100_000, help="In the backlog.")
+    given = parser.parse_args()
+    warm_up()
+    with rig.scratch(given.brokers) as (directory, brokers, _):
+        rig.report([measure(brokers, directory, given, seed) for seed in range(given.runs)])
+
+
+if __name__ == "__main__":
+    main()
