@@ -1,0 +1,224 @@
+"""Every pool's present, and the way back to any round of its past.
+
+Memory holds a picture for each pool and one of the past; the rest is in the store, up to a limit.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import ParamSpec, TypeVar
+
+from tallyard.console.picture import Picture
+from tallyard.console.store import Database, Kind, Store
+from tallyard.console.views import Mark, Span
+from tallyard.errors import TallyardError
+from tallyard.history.journal import ledger_for, name_some, replay
+from tallyard.history.moment import NOW, Moment
+from tallyard.ledger.ledger import Ledger
+from tallyard.model.events import NodeDown, Usage
+from tallyard.model.record import Record
+from tallyard.model.values import excerpt
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+LEAST_SPACING = 2000
+"""Messages between two checkpoints; more in a pool that has more nodes and claims than that."""
+MOST_CHECKPOINTS = 256
+
+
+class Absent(TallyardError):
+    """No such pool, node, claim or round."""
+
+
+def weight(record: Record) -> int:
+    return 1 + len(record.events) + len(record.commands)
+
+
+def _mark(ledger: Ledger) -> Mark:
+    return Mark(round=ledger.round_seq, time=ledger.time)
+
+
+class Pool:
+    def __init__(self, ledger: Ledger, store: Store) -> None:
+        self.name = ledger.pool
+        self.picture = Picture(ledger)
+        self.store = store
+        self._spacing = LEAST_SPACING
+        self._unsaved = 0
+        store.save(ledger)
+        if ledger.round_seq:
+            store.add(self.picture.sample(), None)
+
+    def take(self, record: Record) -> None:
+        ledger, store = self.picture.ledger, self.store
+        store.mention(Kind.CLAIM, self.picture.apply(record), record.seq)
+        reported = {event.node for event in record.events if isinstance(event, Usage | NodeDown)}
+        store.mention(Kind.REPORT, reported, record.seq)
+        store.add(self.picture.sample(), record)
+        self._unsaved += weight(record)
+        if self._unsaved >= max(self._spacing, len(ledger.nodes) + len(ledger.claims)):
+            self._checkpoint()
+
+    def forget_oldest(self) -> bool:
+        """Drops about a quarter of the past; False if there is none."""
+        if self._unsaved and len(self.store.checkpoints()) == 1:
+            self._checkpoint()
+        saved = self.store.checkpoints()
+        self.store.drop_before(saved[(len(saved) + 2) // 4])
+        return len(saved) > 1
+
+    def _checkpoint(self) -> None:
+        self.store.save(self.picture.ledger)
+        if len(saved := self.store.checkpoints()) > MOST_CHECKPOINTS:
+            self.store.drop_checkpoints(saved[1:-1:2])
+            self._spacing *= 2
+        self._unsaved = 0
+
+
+class Timeline:
+    """One thread changes and reads the present, and another rebuilds the past.
+
+    So questions wait their turn between batches of rounds, and a look back delays no round.
+    """
+
+    def __init__(self, keep_bytes: int) -> None:
+        self.rounds_read = 0
+        self.spans: dict[str, Span] = {}
+        """Replaced whole, so that any thread may read it."""
+        self.database = Database()
+        self._keep_bytes = keep_bytes
+        self._pools: dict[str, Pool] = {}
+        self._ahead: dict[str, Picture] = {}
+        self._then: Picture | None = None
+        self._present = ThreadPoolExecutor(1, "present")
+        self._past = ThreadPoolExecutor(1, "past")
+
+    def close(self) -> None:
+        for thread in (self._present, self._past):
+            thread.shutdown(wait=False, cancel_futures=True)
+
+    async def in_turn(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """`begin`, `take` and `look_ahead` are called through this."""
+        return await asyncio.wrap_future(self._present.submit(work, *args, **kwargs))
+
+    def begin(self, ledgers: Iterable[Ledger]) -> None:
+        """For pools whose earlier rounds are gone."""
+        for ledger in ledgers:
+            self._add(ledger)
+        self._publish(self._pools)
+
+    def take(self, records: Iterable[Record]) -> None:
+        """Skips rounds that it has, as an archive and the topic may overlap."""
+        changed = set()
+        try:
+            for record in records:
+                pool = self._pools.get(record.pool) or self._add(ledger_for({}, record))
+                if record.seq > pool.picture.ledger.round_seq:
+                    pool.take(record)
+                    changed.add(record.pool)
+                    self.rounds_read += 1
+        finally:
+            self._publish(changed)
+        while self.database.size() > self._keep_bytes:
+            largest = max(self._pools.values(), key=lambda pool: pool.store.size())
+            if not largest.forget_oldest():
+                break
+            self._publish([largest.name])
+
+    def look_ahead(self, ledgers: Iterable[Ledger], records: Iterable[Record]) -> None:
+        """Keeps the present from the newest snapshots on, while `take` works through the past."""
+        self._ahead |= {ledger.pool: Picture(ledger) for ledger in ledgers}
+        for record in records:
+            if record.pool not in self._ahead:
+                self._ahead[record.pool] = Picture(ledger_for({}, record))
+            self._ahead[record.pool].apply(record)
+        self._publish(self._ahead)
+
+    def stop_looking_ahead(self) -> None:
+        self._ahead = {}
+        self._publish(self.spans)
+
+    def span(self, pool: str | None) -> Span:
+        """With no name, of the only pool."""
+        spans = self.spans
+        if pool is None and len(spans) > 1:
+            raise TallyardError(f"pool: choose one of {name_some(spans)}")
+        found = next(iter(spans.values()), None) if pool is None else spans.get(pool)
+        if found is None:
+            raise Absent("the journal has no round" + (f" of pool {excerpt(pool)}" if pool else ""))
+        return found
+
+    def store(self, pool: str) -> Store:
+        """An empty one for a pool whose past has not been reached yet."""
+        found = self._pools.get(pool)
+        return found.store if found else Store(self.database, -1)
+
+    async def round_at(self, pool: str, at: Moment) -> int:
+        span = self.span(pool)
+        if at.round is not None and at.round > span.now.round:
+            raise Absent(f"pool {excerpt(pool)} has {span.now.round} rounds, not {at.round}")
+        if at.includes(span.now.round, span.now.time):
+            return span.now.round
+        found = await asyncio.to_thread(self.store(pool).find, at)
+        if found is None:
+            raise Absent(
+                f"that is before round {span.first.round}, the first of pool {excerpt(pool)} "
+                "that the console has"
+            )
+        if found[0].round == span.last.round and at.round != span.last.round:
+            raise Absent("the console is still reading the journal, and has not got that far")
+        return found[0].round
+
+    async def ask(self, pool: str, at: Moment, question: Callable[[Picture], T]) -> T:
+        seq = None if at == NOW else await self.round_at(pool, at)
+
+        def if_present() -> list[T]:
+            picture = self._latest(pool)
+            if picture is None or seq not in (None, picture.ledger.round_seq):
+                return []
+            return [question(picture)]
+
+        if answers := await self.in_turn(if_present):
+            return answers[0]
+        past = self._past.submit(lambda: question(self._rebuild(pool, seq or 0)))
+        return await asyncio.wrap_future(past)
+
+    def _rebuild(self, pool: str, seq: int) -> Picture:
+        store, picture, self._then = self.store(pool), self._then, None
+        start = max((saved for saved in store.checkpoints() if saved <= seq), default=-1)
+        if picture and picture.ledger.pool == pool and start <= picture.ledger.round_seq <= seq:
+            for record in store.records(picture.ledger.round_seq, seq):
+                picture.apply(record)
+        else:
+            picture = None  # Its memory is free before the next is loaded.
+            if ledger := store.load(start):
+                for record in store.records(start, seq):
+                    replay({pool: ledger}, record)
+                picture = Picture(ledger)
+        if picture is None or picture.ledger.round_seq != seq:
+            raise Absent(f"the console no longer has round {seq}; see --keep-mb")
+        self._then = picture
+        return picture
+
+    def _latest(self, pool: str) -> Picture | None:
+        known = [self._pools[pool].picture] if pool in self._pools else []
+        known += [self._ahead[pool]] if pool in self._ahead else []
+        return max(known, key=lambda picture: picture.ledger.round_seq, default=None)
+
+    def _add(self, ledger: Ledger) -> Pool:
+        self._pools[ledger.pool] = Pool(ledger, Store(self.database, len(self._pools)))
+        return self._pools[ledger.pool]
+
+    def _publish(self, names: Iterable[str]) -> None:
+        spans = dict(self.spans)
+        for name in names:
+            if (latest := self._latest(name)) is None:
+                del spans[name]
+                continue
+            now = first = last = _mark(latest.ledger)
+            if (pool := self._pools.get(name)) and pool.picture.ledger.round_seq:
+                pool.store.flush()
+                first, last = pool.store.first(), _mark(pool.picture.ledger)
+            spans[name] = Span(pool=name, now=now, first=first, last=last)
+        self.spans = spans
