@@ -10,6 +10,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from http.client import HTTPException, HTTPSConnection
 from pathlib import Path
 from urllib.request import HTTPSHandler, ProxyHandler, build_opener
@@ -25,7 +26,6 @@ _PLURALS |= {"RuntimeClass": "runtimeclasses", "StorageClass": "storageclasses"}
 _PLURALS |= {"ValidatingAdmissionPolicy": "validatingadmissionpolicies"}
 _CLUSTER_WIDE = {"Node", "Namespace", "PersistentVolume", "ResourceSlice", *_PLURALS}
 _CLUSTER_WIDE |= {"ClusterRole", "ClusterRoleBinding", "ValidatingAdmissionPolicyBinding"}
-_CLUSTER_WIDE |= {"FlowSchema", "PriorityLevelConfiguration"}
 
 
 class ApiError(Exception):
@@ -85,13 +85,8 @@ class ControlPlane:
         )  # fmt: skip
         self._tls = ssl.create_default_context(cafile=self.certificate)
         (self.directory / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
-        self._etcd, peer = f"http://{HOST}:{free_port()}", f"http://{HOST}:{free_port()}"
-        self._spawn(
-            "etcd", f"--data-dir={self.directory / 'etcd'}", "--unsafe-no-fsync",
-            f"--listen-client-urls={self._etcd}", f"--advertise-client-urls={self._etcd}",
-            f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}",
-            f"--initial-cluster=default={peer}",
-        )  # fmt: skip
+        self._etcd, self._peer = f"http://{HOST}:{free_port()}", f"http://{HOST}:{free_port()}"
+        self._start_etcd()
         self.port = free_port()
         self.url = f"https://{HOST}:{self.port}"
         self.kubeconfig = self.write_kubeconfig("admin", self.token)
@@ -104,6 +99,36 @@ class ControlPlane:
             )  # fmt: skip
         if self._scheduler:
             self.start_scheduler()
+
+    def _start_etcd(self):
+        self._spawn(
+            "etcd", f"--data-dir={self.directory / 'etcd'}", "--unsafe-no-fsync",
+            f"--listen-client-urls={self._etcd}", f"--advertise-client-urls={self._etcd}",
+            f"--listen-peer-urls={self._peer}", f"--initial-advertise-peer-urls={self._peer}",
+            f"--initial-cluster=default={self._peer}",
+        )  # fmt: skip
+
+    def rewind(self):
+        """Restarts etcd and the API server on the objects that they had at the first call."""
+        data, kept = self.directory / "etcd", self.directory / "etcd-kept"
+        self.stop("kube-apiserver")
+        self._processes["etcd"].terminate()
+        self._processes.pop("etcd").wait()
+        if kept.exists():
+            shutil.rmtree(data)
+            shutil.copytree(kept, data)
+        else:
+            shutil.copytree(data, kept)
+        self._start_etcd()
+        self.start_api_server()
+
+    def watch(self, path):
+        """Yields a line for each change, with only the object's metadata."""
+        accept = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+        with closing(HTTPSConnection(HOST, self.port, context=self._tls)) as connection:
+            headers = {"Authorization": f"Bearer {self.token}", "Accept": accept}
+            connection.request("GET", f"{path}&watch=true", headers=headers)
+            yield from connection.getresponse()
 
     def write_kubeconfig(self, name, token, url=None):
         cluster = {"server": url or self.url, "certificate-authority": str(self.certificate)}

@@ -35,6 +35,11 @@ def has_ended(pod: Object) -> bool:
     return dig(pod, "status", "phase") in ("Succeeded", "Failed")
 
 
+def repels(pod: Object) -> bool:
+    rules = dig(pod, "spec", "affinity", "podAntiAffinity")
+    return bool(dig(rules, "requiredDuringSchedulingIgnoredDuringExecution"))
+
+
 class Cluster:
     def __init__(self, objects: Iterable[Object] = ()) -> None:
         self._objects: dict[str, dict[Key, Object]] = {}
@@ -49,10 +54,9 @@ class Cluster:
         """Adds or replaces an object, which must have its `kind`."""
         self.remove(found)
         self._objects.setdefault(found["kind"], {})[key_of(found)] = found
-        if found["kind"] == "Pod" and dig(found, "spec", "nodeName") and not has_ended(found):
-            rules = dig(found, "spec", "affinity", "podAntiAffinity")
-            if dig(rules, "requiredDuringSchedulingIgnoredDuringExecution"):
-                self.repelling[key_of(found)] = found
+        is_running = dig(found, "spec", "nodeName") and not has_ended(found)
+        if found["kind"] == "Pod" and is_running and repels(found):
+            self.repelling[key_of(found)] = found
 
     def remove(self, found: Object) -> None:
         self._objects.get(found["kind"], {}).pop(key_of(found), None)

@@ -1,0 +1,83 @@
+"""The bridge as a process: stands by, serves, and starts over when the Lease or Kafka is lost."""
+
+import asyncio
+import gc
+import logging
+import signal
+from contextlib import aclosing, suppress
+
+from tallyard.errors import TallyardError
+from tallyard.kafka.connection import Connection, KafkaUnavailable
+from tallyard.kafka.journal import track_ledgers
+from tallyard.kafka.reader import MessagesDeleted
+from tallyard.kafka.topics import partition_counts
+from tallyard.kubernetes.bridge.api import Api
+from tallyard.kubernetes.bridge.credentials import Credentials
+from tallyard.kubernetes.bridge.lease import Lease, LeaseLost
+from tallyard.kubernetes.bridge.live_cluster import Queries, served_kinds
+from tallyard.kubernetes.bridge.outbox import Outbox
+from tallyard.kubernetes.bridge.term import Settings, Term
+from tallyard.ledger.ledger import Ledger
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 1
+
+
+async def serve(kafka: Connection, credentials: Credentials, settings: Settings) -> None:
+    """Until SIGTERM or SIGINT. Raises TallyardError."""
+    # Collections would walk every object of the cluster far too often.
+    gc.set_threshold(20_000, 20, 50)
+    api = Api(credentials)
+    name = f"tallyard-{settings.scheduler_name}"
+    lease = Lease(api, settings.lease_namespace, name, settings.lease_seconds)
+    work = asyncio.create_task(_serve(kafka, api, lease, settings))
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, work.cancel)
+    try:
+        with suppress(asyncio.CancelledError):
+            await work
+    finally:
+        if api.writable_until:
+            await lease.give_up()
+        await api.close()
+
+
+async def _serve(kafka: Connection, api: Api, lease: Lease, settings: Settings) -> None:
+    queries = await served_kinds(api, settings.node_selector)
+    if not await _has_topics(kafka):
+        log.info("waiting for a worker to create %s", kafka.topic("journal"))
+        while not await _has_topics(kafka):
+            await asyncio.sleep(_RETRY_SECONDS)
+    while True:
+        await lease.acquire()
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(lease.keep())
+                tasks.create_task(_term(kafka, api, queries, settings))
+        except ExceptionGroup as group:
+            error = _first(group)
+            if not isinstance(error, LeaseLost | KafkaUnavailable | MessagesDeleted):
+                raise (error if isinstance(error, TallyardError) else group) from None
+            log.warning("%s; starting over", error)
+        await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def _has_topics(kafka: Connection) -> bool:
+    return {"journal", "snapshots"} <= (await partition_counts(kafka)).keys()
+
+
+async def _term(kafka: Connection, api: Api, queries: Queries, settings: Settings) -> None:
+    ledgers: dict[str, Ledger] = {}
+    async with (
+        Outbox(kafka, api) as outbox,
+        aclosing(track_ledgers(kafka, ledgers, settings.pool, follow=True)) as records,
+    ):
+        while await anext(records) is not None:
+            pass
+        ledger = ledgers.setdefault(settings.pool, Ledger(settings.pool))
+        await Term(api, queries, ledger, outbox, settings).run(records)
+
+
+def _first(error: Exception) -> Exception:
+    return _first(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error

@@ -1,0 +1,255 @@
+"""One test's share of a control plane: a namespace, nodes, a pool and bridges of its own."""
+
+import asyncio
+import json
+import subprocess
+import uuid
+
+import yaml
+
+from load import kube_objects as k
+from load.control_plane import ApiError, collection_path
+from tallyard.client import BlockingClient
+from tallyard.kafka.journal import current_ledgers, records
+from tallyard.ledger.ledger import Ledger
+from tests.support.api_tap import ApiTap, devices_of
+from tests.support.kafka import flags, wait_for
+from tests.support.needs import ROOT, TALLYARD
+
+PPU = "alibabacloud.com/ppu"
+CONTROLLERS = [f"{each}-controller" for each in ("deployment", "replicaset", "resourceclaim")]
+CONTROLLERS += ["disruption-controller"]
+
+
+def namespace(name):
+    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
+
+
+def install(plane):
+    """Creates what deploy/kubernetes/bridge.yaml has, and returns its service account's token."""
+    plane.create(namespace("tallyard"))
+    for found in yaml.safe_load_all((ROOT / "deploy/kubernetes/bridge.yaml").read_text()):
+        dry_run = "&dryRun=All" * (found["kind"] == "Deployment")
+        plane.request("POST", f"{collection_path(found)}?fieldValidation=Strict{dry_run}", found)
+    path = "/api/v1/namespaces/tallyard/serviceaccounts/tallyard-bridge/token"
+    return plane.request("POST", path, {"spec": {}})["status"]["token"]
+
+
+class Bridge:
+    def __init__(self, command, log):
+        self._log = log
+        with log.open("wb") as out:
+            self.process = subprocess.Popen(command, stdout=out, stderr=out)
+
+    def log(self):
+        return self._log.read_text()
+
+    def wait_for_line(self, text):
+        def has_said():
+            assert self.process.poll() is None, self.log()
+            return text in self.log()
+
+        wait_for(has_said, f"the bridge to say {text!r}")
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Site:
+    def __init__(self, plane, token, kafka, directory):
+        self.plane, self.kafka, self._directory = plane, kafka, directory
+        self.name = self.scheduler = f"t{uuid.uuid4().hex[:8]}"
+        self.tap = ApiTap(plane)
+        self.direct = plane.write_kubeconfig(f"{self.name}-direct", token)
+        self.tapped = plane.write_kubeconfig(self.name, token, self.tap.url)
+        self.bridges = []
+        self._client = BlockingClient(kafka)
+        plane.create(namespace(self.name))
+
+    def close(self):
+        for bridge in self.bridges:
+            bridge.kill()
+            print(bridge.log())
+        print(self.tap.landed)
+        self.tap.shutdown()
+        self.tap.server_close()
+        self._client.close()
+        assert not any("Traceback" in bridge.log() for bridge in self.bridges)
+        assert not self.tap.given_twice
+
+    def start(self, *options, kubeconfig=None, until="ready"):
+        command = [*TALLYARD, "kubernetes", *flags(self.kafka), f"--pool={self.name}"]
+        command += [f"--kubeconfig={kubeconfig or self.tapped}", "--lease-namespace=tallyard"]
+        command += [f"--scheduler-name={self.scheduler}", f"--node-selector=site={self.name}"]
+        log = self._directory / f"bridge-{len(self.bridges)}.log"
+        self.bridges.append(Bridge([*command, "--lease-seconds=120", *options], log))
+        return self.bridges[-1].wait_for_line(until)
+
+    def restart(self):
+        """Kills the bridge, and saves the next one the wait for the Lease to expire."""
+        self.bridges[-1].kill()
+        self.plane.delete(self.lease())
+        return self.start()
+
+    def lease(self):
+        metadata = {"namespace": "tallyard", "name": f"tallyard-{self.scheduler}"}
+        return {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}
+
+    def send(self, **event):
+        """Returns once the pool has decided on it."""
+        mark = uuid.uuid4().hex
+        self._client.send(event | {"pool": self.name, "id": mark})
+        wait_for(lambda: mark in self.ledger().seen_ids, "the pool to take the event")
+
+    def create(self, found):
+        return self.plane.create(found | {"metadata": found["metadata"] | {"namespace": self.name}})
+
+    def node(self, name, resources=None, labels=None, devices=0, **fields):
+        """Returns its name in the cluster. `devices` are those of a DRA driver."""
+        name = f"{self.name}-{name}"
+        self.plane.create(k.node(name, resources, {"site": self.name} | (labels or {}), **fields))
+        if devices:
+            self.plane.create(k.resource_slice(name, devices))
+        return name
+
+    def pod(self, name, limits=None, devices=0, **fields):
+        """With `devices`, it has a ResourceClaim of the same name."""
+        if devices:
+            self.create(k.resource_claim(name, k.exactly(devices)))
+            fields["claims"] = [name]
+        return self.create(k.pod(name, limits, **{"schedulerName": self.scheduler} | fields))
+
+    def pods(self):
+        found = self.plane.get(f"/api/v1/namespaces/{self.name}/pods")["items"]
+        return {p["metadata"]["name"]: p | {"apiVersion": "v1", "kind": "Pod"} for p in found}
+
+    def resource_claims(self):
+        found = self.plane.get(f"/apis/resource.k8s.io/v1/namespaces/{self.name}/resourceclaims")
+        return {claim["metadata"]["name"]: claim for claim in found["items"]}
+
+    def node_of(self, name):
+        return self.pods()[name]["spec"].get("nodeName")
+
+    def bound(self, name):
+        return self._wait(lambda: self.node_of(name), f"pod {name} to be bound")
+
+    def delete(self, name):
+        self.plane.delete(self.pods()[name])
+
+    def told(self, name, reason, text=""):
+        """Waits for such an Event on the pod, and returns its message."""
+
+        def message():
+            events = self.plane.get(f"/api/v1/namespaces/{self.name}/events")["items"]
+            about = [
+                e for e in events if (e["involvedObject"]["name"], e["reason"]) == (name, reason)
+            ]
+            return next((e["message"] for e in about if text in e["message"]), None)
+
+        return self._wait(message, f"a {reason} Event on {name} that says {text!r}")
+
+    def waits(self, name, text):
+        message = self.told(name, "FailedScheduling", text)
+        pod = self.pods()[name]
+        [condition] = [c for c in pod["status"]["conditions"] if c["type"] == "PodScheduled"]
+        assert "nodeName" not in pod["spec"]
+        assert (condition["status"], condition["message"]) == ("False", message)
+
+    def refuse_bindings(self):
+        """By an admission policy, for pods named `refused...`. Returns what lifts it."""
+        group = "admissionregistration.k8s.io/v1"
+        rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
+        spec = {
+            "matchConstraints": {"resourceRules": [rule | {"resources": ["pods/binding"]}]},
+            "validations": [
+                {
+                    "expression": f"request.namespace != '{self.name}'"
+                    " || !request.name.startsWith('refused')",
+                    "message": "not today",
+                }
+            ],
+        }
+        named = {"apiVersion": group, "metadata": {"name": self.name}}
+        self.plane.create(named | {"kind": "ValidatingAdmissionPolicy", "spec": spec})
+        spec = {"policyName": self.name, "validationActions": ["Deny"]}
+        use = self.plane.create(named | {"kind": "ValidatingAdmissionPolicyBinding", "spec": spec})
+        self.pod("refused-probe", schedulerName="nobody")
+
+        def is_in_force():
+            binding = {"metadata": {"name": "refused-probe"}, "target": {"name": "none"}}
+            path = f"/api/v1/namespaces/{self.name}/pods/refused-probe/binding?dryRun=All"
+            try:
+                self.plane.request("POST", path, binding)
+            except ApiError as error:
+                return "not today" in str(error)
+
+        wait_for(is_in_force, "the admission policy")
+        self.delete("refused-probe")
+        return lambda: self.plane.delete(use)
+
+    def ledger(self):
+        found = asyncio.run(current_ledgers(self.kafka, self.name))
+        return found.get(self.name) or Ledger(self.name)
+
+    def journal(self):
+        async def read():
+            return [record async for record in records(self.kafka, self.name)]
+
+        return asyncio.run(read())
+
+    def commands(self, kind):
+        return [c for record in self.journal() for c in record.commands if isinstance(c, kind)]
+
+    def agree(self):
+        """Waits until cluster and ledger hold the same, with nothing left over in either."""
+        faults = []
+
+        def is_settled():
+            faults[:] = self._faults()
+            return not faults
+
+        try:
+            self._wait(is_settled, "the cluster and the ledger to agree")
+        finally:
+            assert not faults
+
+    def _faults(self):
+        ledger, pods, claims = self.ledger(), self.pods(), self.resource_claims()
+        held = {name.partition("/")[2]: c.grant for name, c in ledger.claims.items() if c.grant}
+        live = {n: pod for n, pod in pods.items() if pod["status"]["phase"] != "Succeeded"}
+        bound = {n: pod for n, pod in live.items() if pod["spec"].get("nodeName") in ledger.nodes}
+        if held.keys() != bound.keys():
+            yield f"the ledger holds {sorted(held)}, and {sorted(bound)} are bound"
+        if extra := {name.partition("/")[2] for name in ledger.claims} - live.keys():
+            yield f"claims without a pod: {extra}"
+        used, numbered = {}, []
+        for name in held.keys() & bound.keys():
+            grant, pod = held[name], bound[name]
+            written = pod["metadata"].get("annotations", {}).get("tallyard.io/devices")
+            given = {resource: list(each) for resource, each in (grant.devices or {}).items()}
+            if grant.node != pod["spec"]["nodeName"] or (written and json.loads(written) != given):
+                yield f"pod {name} is not where, or has not what, its grant says"
+            numbered += [(grant.node, number) for each in given.values() for number in each]
+            for each in grant.allocations:
+                devices = {(d.device_pool, d.device) for d in each.devices}
+                used.setdefault(each.name.partition("/")[2], (devices, set()))[1].add(name)
+        for name, claim in claims.items():
+            users = {each["name"] for each in claim["status"].get("reservedFor", ())}
+            if (devices_of(claim), users) != used.get(name, (set(), set())):
+                yield f"ResourceClaim {name} has {claim['status']}; the ledger, {used.get(name)}"
+            if bool(claim["metadata"].get("finalizers")) != (name in used):
+                yield f"ResourceClaim {name} has the finalizers {claim['metadata'].get('finalizers')}"
+        numbered += [device for claim in claims.values() for device in devices_of(claim)]
+        if len(set(numbered)) < len(numbered):
+            yield f"a device is given twice: {numbered}"
+        if standing := [name for name in ledger.inventory.standing if name.startswith(self.name)]:
+            yield f"allocations stand with no claim: {standing}"
+
+    def _wait(self, condition, what):
+        def checked():
+            assert "Traceback" not in self.bridges[-1].log(), self.bridges[-1].log()
+            return condition()
+
+        return wait_for(checked, what)
