@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tallyard.cli.journal_options import Archives, _readable_twice
+from tallyard.cli.journal_options import Archives, readable_twice
 from tallyard.cli.options import with_connection
 from tallyard.cli.web_options import WebAllowHost, WebHost, WebTokenFile
 from tallyard.console.server import serving
@@ -45,7 +45,7 @@ def console(
     """Serve the read-only web console. It follows the journal, and needs no worker."""
     guard = Guard.from_options(web_host, web_token_file, web_allow_host)
     ports = (DEFAULT_PORT, 0) if web_port is None else (web_port,)
-    with _readable_twice([*(archives or ()), *(files or ())]) as paths:
+    with readable_twice([*(archives or ()), *(files or ())]) as paths:
         asyncio.run(_serve(Journal(None if files else kafka, paths), guard, ports, keep_mb << 20))
 
 

@@ -70,7 +70,7 @@ function explanation({ summary, nodes, tests, because, remedies }) {
     number(test.nodes),
     bar(nodes, [[test.test === "fits" ? "scavenged" : "waiting", test.nodes]]),
     test.says,
-    [joined(test.examples.map(nodeLink)), test.nodes > test.examples.length && ", …"],
+    [joined(test.examples.map(nodeLink)), test.nodes > test.examples.length && "…"],
   ]);
   return [
     h("p.summary", null, summary),

@@ -8,7 +8,7 @@ import { nodesView } from "./nodes.js";
 import { card, heading, note } from "./parts.js";
 import { address, ask, here, Refusal, slideTo, withFields } from "./place.js";
 import { overview, poolsView } from "./pools.js";
-import { rolesView } from "./roles.js";
+import { dealColours, rolesView } from "./roles.js";
 import { searchView } from "./search.js";
 import { sentence } from "./words.js";
 
@@ -96,6 +96,7 @@ async function build(context) {
   try {
     context.totals = null;
     context.totals = await ask("totals", { pool, at });
+    await dealColours(pool);
     return await VIEWS.get(place.view)(context);
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;

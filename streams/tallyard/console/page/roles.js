@@ -14,6 +14,16 @@ const COLUMNS = [
 
 const flattened = (roles) => roles.flatMap((role) => [role, ...flattened(role.children)]);
 
+const dealt = new Set();
+
+/** In the order of the tree, so that colours do not depend on which view was opened first. */
+export async function dealColours(pool) {
+  if (dealt.has(pool)) return;
+  const roles = flattened((await ask("roles", { pool })).roles);
+  for (const role of roles) if (!role.children.length) roleColour(role.role);
+  dealt.add(pool);
+}
+
 /** The roles whose name has this text, under their ancestors. */
 function matching(roles, text) {
   return roles.flatMap((role) => {
