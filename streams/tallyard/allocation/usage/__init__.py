@@ -4,7 +4,7 @@ What is learned changes only in `observe` and `_close_round`, which run whether 
 or replayed. Deciding only reads it, so a replay and a snapshot restore it exactly.
 """
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import TYPE_CHECKING
 
 from tallyard.allocation.round import Round
@@ -41,6 +41,8 @@ class Oversubscriber:
         self._doubted = dict.fromkeys(name for name, node in ledger.nodes.items() if node.supply)
         """Nodes whose supply may have to fall, though the ledger does not show them as changed."""
         self._reconfigured = False
+        self._settled: tuple[int, Container[str]] = 0, ()
+        """Nodes whose supply was worked out in this round, and the last command's `seq` then."""
 
     def problem(self, event: SetPool) -> str | None:
         """The reason to reject these settings."""
@@ -79,18 +81,21 @@ class Oversubscriber:
 
     def decide(self, round: Round, life_cycle: "LifeCycle") -> None:
         """Notes new supply, and throttles or revokes, before waiting claims are served."""
+        self._settled = 0, ()
         if self._accounts:
             self._close_round(round.notes)
         if self._reconfigured:
             self._reconfigured = False
             self._follow_setting(round)
         if self._reported:
-            reported, self._reported = self._nodes(self._reported), {}
+            names, self._reported = self._reported, {}
+            reported = self._nodes(names)
             for node in reported:
                 account = self._accounts[node.name]
                 if self._controller is not None and account.fresh:
                     qos.correct(round, self._controller, node, account, life_cycle.evict)
             self._supply(round, reported, may_rise=True)
+            self._settled = self._ledger.command_seq, names
         if self._doubted:
             doubted, self._doubted = self._nodes(self._doubted), {}
             self._supply(round, doubted, may_rise=False)
@@ -99,7 +104,9 @@ class Oversubscriber:
     def recheck(self, round: Round) -> None:
         """After claims have been served and before offers are made. It may only lower supply."""
         if self._estimates and (touched := self._ledger.changes.touched):
-            supplying = self._nodes(node.name for node in touched if node.supply)
+            seq, names = self._settled
+            settled = names if seq == self._ledger.command_seq else ()
+            supplying = self._nodes(n.name for n in touched if n.name not in settled and n.supply)
             self._supply(round, supplying, may_rise=False)
 
     def next_due(self) -> int | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from operator import attrgetter
 
 from tallyard.allocation.round import Round
-from tallyard.allocation.usage.pressure import STEP, limit_of
+from tallyard.allocation.usage.pressure import STEP, PressureController, limit_of
 from tallyard.allocation.usage.reports import LEAST_CAP, Account, Reading
 from tallyard.ledger.claim import ClaimState
 from tallyard.ledger.node import Node
@@ -32,6 +32,8 @@ def correct(
     account: Account,
     evict: Callable[[ClaimState, str], None],
 ) -> None:
+    if type(controller) is PressureController and _is_at_ease(round, node, account):
+        return
     claims = [claim for claim in node.claims.values() if claim.bound and not claim.revoked]
     if not any(map(_is_soft, claims)):
         return
@@ -58,6 +60,15 @@ def set_cap(round: Round, claim: ClaimState, cpu: int | None) -> None:
     cap = NOTHING if cpu is None else Resources.of({"cpu": min(max(int(cpu), 1), MAX_AMOUNT)})
     if cap is not claim.cap:
         round.command(Throttle, claim=claim.name, node=claim.placed.node, resources=cap)
+
+
+def _is_at_ease(round: Round, node: Node, account: Account) -> bool:
+    """Most reports are of such a node, and the built-in controller has nothing to say of it."""
+    setting, capacity = round.ledger.settings.oversubscription, node.spec.resources.amounts
+    for resource, pressure in (("cpu", setting.cpu_pressure), ("memory", setting.memory_pressure)):
+        if account.total.get(resource, 0) > limit_of(capacity.get(resource, 0), pressure):
+            return False
+    return all(claim.cap is NOTHING for claim in node.claims.values())
 
 
 def _is_soft(claim: ClaimState) -> bool:

@@ -41,6 +41,8 @@ class Account(Struct, array_like=True, gc=False):
     fresh: bool = False
     """False once the report is stale, or an absurd one has followed it."""
     readings: dict[str, Reading] = field(default_factory=dict)
+    total: Amounts = field(default_factory=dict)
+    """All that the report shows."""
     system: Amounts = field(default_factory=dict)
     """With the use of claims that are not bound there."""
     departed: dict[str, int] = field(default_factory=dict)
@@ -68,13 +70,15 @@ class Account(Struct, array_like=True, gc=False):
         stale_ms = ledger.settings.usage_stale_ms
         if age is None or age >= stale_ms or self._is_repeat(report, ledger.time):
             return False
-        if is_absurd(report, node):
+        total = _total_of(report)
+        if _is_absurd(total, node):
             self.fresh = False
             return False
         measured = max(self.measured, ledger.uptime - age)
         if measured - self.measured > stale_ms:
             self.readings, self.steady_since = {}, {}
         self.report, self.received, self.measured, self.fresh = report, ledger.time, measured, True
+        self.total = total
         if self.departed:
             taken_at = ledger.time - age
             self.departed = {name: at for name, at in self.departed.items() if at >= taken_at}
@@ -122,12 +126,16 @@ class Account(Struct, array_like=True, gc=False):
                 yield claim, reading
 
 
-def is_absurd(report: Usage, node: Node) -> bool:
-    """Whether it shows more use of anything than the node has."""
+def _total_of(report: Usage) -> Amounts:
     total = dict(report.system.amounts)
     for used in report.claims.values():
         for name, amount in used.items:
             total[name] = total.get(name, 0) + amount
+    return total
+
+
+def _is_absurd(total: Amounts, node: Node) -> bool:
+    """Whether there is more use of anything than the node has."""
     capacity = node.spec.resources.amounts
     for name, amount in total.items():
         has = capacity.get(name)
