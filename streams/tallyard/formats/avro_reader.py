@@ -92,15 +92,21 @@ _PRIMITIVES: dict[str, Reader] = {
 }
 
 
+def _read_count(data: bytes, at: int) -> tuple[int, int]:
+    """Of a block's items. A negative one is followed by the block's size."""
+    count, at = read_long(data, at)
+    if count < 0:
+        count, at = -count, read_long(data, at)[1]
+    if not 0 < count <= len(data) - at:
+        raise ValueError(f"a count of {count} does not fit in the data")
+    return count, at
+
+
 def _array_reader(read_item: Reader) -> Reader:
     def read_array(data: bytes, at: int) -> tuple[list[Any], int]:
         items = []
         while data[at]:
-            count, at = read_long(data, at)
-            if count < 0:
-                count, at = -count, read_long(data, at)[1]
-            if not 0 < count <= len(data) - at:
-                raise ValueError(f"a count of {count} does not fit in the data")
+            count, at = _read_count(data, at)
             least = at + count
             for _ in range(count):
                 item, at = read_item(data, at)
@@ -112,17 +118,21 @@ def _array_reader(read_item: Reader) -> Reader:
     return read_array
 
 
-def _map_reader(read_value: Reader) -> Reader:
-    def read_entry(data: bytes, at: int) -> tuple[tuple[str, Any], int]:
-        key, at = _read_string(data, at)
-        value, at = read_value(data, at)
-        return (key, value), at
-
-    read_entries = _array_reader(read_entry)
-
+def _map_reader(read_value: Reader, kind: type[dict[str, Any]] = dict) -> Reader:
     def read_map(data: bytes, at: int) -> tuple[dict[str, Any], int]:
-        entries, at = read_entries(data, at)
-        return dict(entries), at
+        entries = kind()
+        while data[at]:
+            count, at = _read_count(data, at)
+            for _ in range(count):
+                size = data[at]
+                if size & 129:
+                    key, at = _read_string(data, at)
+                else:
+                    start = at + 1
+                    at = start + (size >> 1)
+                    key = data[start:at].decode()
+                entries[key], at = read_value(data, at)
+        return entries, at + 1
 
     return read_map
 
@@ -164,8 +174,9 @@ def parse_amounts(kind: type, value: object) -> Resources:
     return value.parsed
 
 
-def _amounts_reader(read_map: Reader) -> Reader:
+def _amounts_reader(read_value: Reader) -> Reader:
     """Claims come in few shapes. No encoding starts another, so bytes seen before are enough."""
+    read_map = _map_reader(read_value, _Amounts)
     known: dict[bytes, _Amounts] = {}
     sizes: dict[int, list[int]] = {}
 
@@ -174,16 +185,15 @@ def _amounts_reader(read_map: Reader) -> Reader:
         for size in likely:
             if (found := known.get(data[at : at + size])) is not None:
                 return found, at + found.size
-        entries, end = read_map(data, at)
-        found = _Amounts(entries)
-        found.parsed, found.size = None, end - at
-        if found.size <= _LONGEST_REMEMBERED:
+        new, end = read_map(data, at)
+        new.parsed, new.size = None, end - at
+        if new.size <= _LONGEST_REMEMBERED:
             if len(known) >= _MOST_REMEMBERED:
                 known.clear()
-            known[data[at:end]] = found
-            if found.size not in likely:
-                likely[:] = [found.size, *likely[: _LENGTHS_TRIED - 1]]
-        return found, end
+            known[data[at:end]] = new
+            if new.size not in likely:
+                likely[:] = [new.size, *likely[: _LENGTHS_TRIED - 1]]
+        return new, end
 
     return read_amounts
 
@@ -214,8 +224,8 @@ class _Compiler:
         if schema["type"] == "array":
             return _array_reader(self.reader(schema["items"], namespace))
         if schema["type"] == "map":
-            read_map = _map_reader(self.reader(schema["values"], namespace))
-            return _amounts_reader(read_map) if holds_amounts(schema) else read_map
+            read_value = self.reader(schema["values"], namespace)
+            return _amounts_reader(read_value) if holds_amounts(schema) else _map_reader(read_value)
         if schema["type"] not in ("record", "enum", "fixed"):
             return self.reader(schema["type"], namespace)
         given, _, name = schema["name"].rpartition(".")
