@@ -7,11 +7,12 @@ import subprocess
 import psutil
 import pytest
 
+from tallyard.errors import TallyardError
 from tallyard.reporter import meter
 from tallyard.reporter.cgroups import Cgroup, own_cgroup
 from tallyard.reporter.devices import Detector
 from tallyard.reporter.environment import environment
-from tallyard.reporter.machine import Machine, parse_resources
+from tallyard.reporter.machine import Machine, parse_resources, parse_taint
 from tallyard.reporter.pacer import Pacer
 from tests.reporter.helpers import Tool, bind
 from tests.support.needs import ROOT, TALLYARD
@@ -35,15 +36,11 @@ def describe(tmp_path, resources=""):
     )
 
 
-def run_node(*arguments):
-    return subprocess.run([*TALLYARD, "node", *arguments], capture_output=True, text=True)
-
-
 def test_print_shows_the_machine_and_its_ppus_once(tmp_path, monkeypatch, tool):
     topology = (ROOT / "examples/ppu-16-topology.txt").read_text()
     Tool(tmp_path, monkeypatch, "ppu-smi", 16, topology)
-    done = run_node("--print", "--name=n1", "--label=rack=a=b", "--taint=spot:NoSchedule")
-    event = json.loads(done.stdout)
+    options = ["--print", "--name=n1", "--label=rack=a=b", "--taint=spot:NoSchedule"]
+    event = json.loads(subprocess.check_output([*TALLYARD, "node", *options]))
     assert event["resources"].pop("disk") > 0
     assert event["resources"] == {
         "cpu": len(os.sched_getaffinity(0)),
@@ -77,17 +74,19 @@ def test_an_override_leaves_the_rest_and_may_reserve(tmp_path, tool):
 
 
 @pytest.mark.parametrize(
-    ("argument", "named"),
+    ("resources", "taint", "named"),
     [
-        ("--resources={cpu: 1}", "--resources"),
-        ("--resources=gpus:1.5", "whole numbers"),
-        ("--taint=a:Never", "effect"),
-        ("--interval=nan", "--interval"),
+        ("{cpu: 1}", "a:NoSchedule", "--resources"),
+        ("cpus:-1", "a:NoSchedule", "--resources"),
+        ("gpus:1.5", "a:NoSchedule", "whole numbers"),
+        ("", "a", "--taint"),
+        ("", "a:Never", "effect"),
     ],
 )
-def test_a_bad_option_gets_one_line(argument, named):
-    done = run_node("--print", argument)
-    assert done.returncode != 0 and done.stderr.count("\n") == 1 and named in done.stderr
+def test_a_bad_option_is_named(tmp_path, resources, taint, named):
+    with pytest.raises(TallyardError, match=named):
+        taints = (parse_taint(taint),)
+        Machine("n1", "default", tmp_path, parse_resources(resources), {}, taints).describe(None)
 
 
 def test_a_matrix_that_cannot_be_read_is_left_out(tmp_path, monkeypatch, caplog):

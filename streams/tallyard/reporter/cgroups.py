@@ -97,7 +97,7 @@ def choose_cgroup(choice: str) -> Cgroup | None:
         return Cgroup.delegated(Path(choice))
     try:
         own = own_cgroup(Path("/proc/self/cgroup").read_text(), Path("/sys/fs/cgroup"))
-        return own and Cgroup.delegated(own)
+        return Cgroup.delegated(own) if own else None
     except OSError:
         return None
 

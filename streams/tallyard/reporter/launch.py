@@ -54,7 +54,7 @@ def launch(
             seq=grant.seq,
             boot=boot_id(),
             process=status.identity,
-            cgroup=cgroup and str(cgroup.path.absolute()),
+            cgroup=str(cgroup.path.absolute()) if cgroup else None,
             whole_devices=_whole_devices(grant),
             ports=port_ranges(grant.resources.ports),
         )
