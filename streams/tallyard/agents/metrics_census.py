@@ -56,6 +56,7 @@ class _Counting:
 
     async def run(self) -> Census:
         ledger, census = self._ledger, self._census
+        self._begin_at_zero()
         self._count_pool()
         census.deadlines = [c.revoked.deadline for c in ledger.leaving.values() if c.revoked]
         await self._count_roles()
@@ -74,13 +75,22 @@ class _Counting:
         self._count("unlisted", ("resource",), len(self._capacity) - len(self._resources))
         self._add("capacity", (), self._capacity)
         self._add("usable", (), ledger.inventory.totals)
-        for gauge in ("usable", "guaranteed"):
-            self._add(gauge, (), dict.fromkeys(self._resources, 0))
         tops = {role.path[-1] for role in ledger.tree.guaranteed.values()}
         for top in tops:
             self._add("guaranteed", (), _guarantee(top))
+
+    def _begin_at_zero(self) -> None:
+        """So that an idle pool reads 0, and not "no data"."""
+        nothing = dict.fromkeys(self._resources, 0)
+        for gauge in ("usable", "guaranteed", "scavenged_supply"):
+            self._add(gauge, (), nothing)
+        for tier in ("firm", "lent"):
+            self._add("allocated", ("*", tier), nothing)
+        self._add("scavenged_allocated", ("*",), nothing)
         for state in ("ready", "drained"):
             self._count("nodes", (state,), 0)
+        for role in ("*", *self._roles):
+            self._count("waiting_claims", (role,), 0)
 
     async def _count_roles(self) -> None:
         """A role's sums include its children's, and what is held for claims that still wait."""
@@ -112,8 +122,6 @@ class _Counting:
             for claim in claims:
                 if claim.since <= oldest.get(claim.spec.role, claim.since):
                     oldest[claim.spec.role] = claim.since
-        for role in self._roles:
-            self._count("waiting_claims", (role,), 0)
         for role, since in oldest.items():
             label = self._label(role)
             self._count("waiting_claims", (label,), counts[role])
