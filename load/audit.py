@@ -13,12 +13,19 @@ import time
 from contextlib import redirect_stdout
 from io import TextIOWrapper
 from tempfile import TemporaryFile
+from typing import NamedTuple
 
 from load import kafka_rig as rig
 from tallyard.cli.running import run
 from tallyard.formats.json_form import to_json
 from tallyard.placement import warm_up
 from tests.support.kafka import flags
+
+
+class Cost(NamedTuple):
+    seconds: float
+    own_cpu: float
+    childrens_cpu: float
 
 
 def live_run(brokers, directory, work):
@@ -32,16 +39,25 @@ def live_run(brokers, directory, work):
         return kafka, filled, asyncio.run(rig.work_off(kafka, [worker], [work]))
 
 
+def so_far():
+    times = os.times()
+    return Cost(time.perf_counter(), sum(times[:2]), sum(times[2:4]))
+
+
+def less(whole, part):
+    return Cost(*(a - b for a, b in zip(whole, part, strict=True)))
+
+
 def command(name, *arguments):
-    """What it costs, children included, and what it prints. Python and the kernels are loaded."""
+    """What it costs, and what it prints. Python and the kernels are loaded."""
     gc.collect()
     with TextIOWrapper(TemporaryFile()) as out, redirect_stdout(out):
-        began, used = time.perf_counter(), sum(os.times()[:4])
+        began = so_far()
         try:
             run(name, [*map(str, arguments)])
         except SystemExit as end:
             assert not end.code, f"{name} failed"
-        cost = rig.Cost(time.perf_counter() - began, sum(os.times()[:4]) - used)
+        cost = less(so_far(), began)
         out.seek(0)
         return cost, out.read()
 
@@ -60,15 +76,17 @@ def measure(brokers, directory, given, seed):
     simulate, printed = command("simulate", source, "--json")
     journal.write_text(printed)
     on_file, _ = command("audit", journal)
-    audit = rig.Cost(whole.seconds - filled.seconds, whole.cpu_seconds - filled.cpu_seconds)
+    audit = less(whole, filled)
     return {
         "worker, events/s": given.events / live.seconds,
         "audit of the topics, events/s": given.events / audit.seconds,
         "audit / worker (target 1 or more)": live.seconds / audit.seconds,
-        "the same, for each second of CPU": live.cpu_seconds / audit.cpu_seconds,
+        "by CPU time, of the audit's busier process": live.cpu_seconds / max(audit[1:]),
+        "by CPU time, of both its processes": live.cpu_seconds / sum(audit[1:]),
         "simulate, one event a round, events/s": few / simulate.seconds,
         "audit of its file, events/s": few / on_file.seconds,
         "audit of its file / simulate": simulate.seconds / on_file.seconds,
+        "by CPU time, of that audit's busier process": simulate.own_cpu / max(on_file[1:]),
     }
 
 

@@ -15,8 +15,8 @@ from tallyard.model.resources import fits_in
 from tallyard.placement.devices import choose_devices
 
 TESTS = (
-    "drained", "selector", "taint", "size", "free", "ports", "supply", "devices", "links",
-    "structured", "limit", "guarantee", "reservation", "set_aside", "plugin", "fits",
+    "drained", "selector", "taint", "size", "health", "free", "ports", "supply", "devices",
+    "links", "structured", "limit", "guarantee", "reservation", "set_aside", "plugin", "fits",
 )  # fmt: skip
 """In the order in which they are made."""
 
@@ -84,7 +84,10 @@ class Examiner:
             if amount > node.spec.resources.amounts.get(name, 0):
                 return Failure("size", name)
         ports = self._plain.demand.physical.ports
-        return Failure("size", "ports") if ports & ~node.spec.resources.ports else None
+        if ports & ~node.spec.resources.ports:
+            return Failure("size", "ports")
+        short = (name for name, amount in self._wanted if amount > node.usable.get(name, 0))
+        return next((Failure("health", name) for name in short), None)
 
     def _for_now(self, node: Node) -> Failure | None:
         demand, room, spec = self._plain.demand, node.room, self._claim.spec

@@ -133,7 +133,7 @@ class Auditor:
         checks = [*self._round_checks(rounds), _decisions_check(found)]
         if others := list(on_topics):
             compared = counted(found.snapshots if found else self._snapshots, "saved ledger")
-            checks.append(Check("snapshots", "passed", f"{compared} as the journal gives them"))
+            checks.append(Check("snapshots", "passed", f"{compared} equal to the journal's"))
         checks += others or [Check(name, "skipped", "needs the topics") for name in _TOPICS_ONLY]
         checks.append(self._expect_check())
         return Verdict(

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 
+from tallyard.audit.archived import ArchivedCommands
 from tallyard.audit.cursor import Cursor, place_of
 from tallyard.audit.difference import difference, name_message
 from tallyard.audit.verdict import Check, Unsound, counted
@@ -22,11 +23,12 @@ class PublishedCommands:
         cursor: Cursor,
         has_expired: bool,
         floors: dict[str, int],
+        archived: ArchivedCommands,
         registry: Registry | None,
         tally: Counter[str],
     ) -> None:
         self._cursor, self._floors, self._registry, self._tally = cursor, floors, registry, tally
-        self._searching = has_expired
+        self._archived, self._searching = archived, has_expired
         """The journal has not yet come to the first command that the topic still has."""
 
     async def follow(self, record: Record) -> None:
@@ -78,7 +80,7 @@ class PublishedCommands:
             if not 0 < found.seq <= self._floors.get(found.pool, 0):
                 return found
             cursor.messages.popleft()
-            self._tally["earlier commands"] += 1
+            self._tally["commands" if self._archived.see(found) else "earlier commands"] += 1
         return None
 
     def _decode(self, message: Message) -> AnyCommand:

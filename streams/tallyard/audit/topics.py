@@ -2,9 +2,10 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import AsyncExitStack, aclosing, closing
 
+from tallyard.audit.archived import ArchivedCommands
 from tallyard.audit.auditor import Auditor, placed
 from tallyard.audit.commands import PublishedCommands, commands_check
 from tallyard.audit.cursor import Cursor, patiently
@@ -16,6 +17,7 @@ from tallyard.audit.verdict import Unsound, Verdict
 from tallyard.errors import TallyardError
 from tallyard.formats.journal_topic import Checkpoint, Damaged, Snapshot
 from tallyard.formats.text import Path
+from tallyard.history.journal import Journal
 from tallyard.history.topics import oldest
 from tallyard.kafka.connection import Connection
 from tallyard.kafka.inputs import registry_of
@@ -29,21 +31,26 @@ _KINDS = ("journal", "snapshots", "commands", *INPUT_TOPICS)
 
 
 def audit_topics(
-    kafka: Connection, archives: Iterable[Path] = (), auditor: Auditor | None = None
+    kafka: Connection, archives: Sequence[Path] = (), auditor: Auditor | None = None
 ) -> Verdict:
     """`archives` hold the rounds that were trimmed, the oldest first."""
     auditor, fault = auditor or Auditor(), None
     tally: Counter[str] = Counter()
     try:
         follow_files(auditor, archives)
-        asyncio.run(_follow_topics(kafka, auditor, tally))
+        lasts = {name: (p.last_round, p.ledger.command_seq) for name, p in auditor.pools.items()}
+        archived = ArchivedCommands(lasts)
+        asyncio.run(_follow_topics(kafka, auditor, archived, tally))
+        archived.check(Journal(files=tuple(archives)).records(), kafka.topic("commands"))
         auditor.finish()
     except Unsound as unsound:
         fault = unsound.fault
     return auditor.verdict(fault, [commands_check(tally), inputs_check(tally)])
 
 
-async def _follow_topics(kafka: Connection, auditor: Auditor, tally: Counter[str]) -> None:
+async def _follow_topics(
+    kafka: Connection, auditor: Auditor, archived: ArchivedCommands, tally: Counter[str]
+) -> None:
     def next_round(pool: str) -> int:
         return auditor.pools[pool].last_round + 1 if pool in auditor.pools else 1
 
@@ -61,7 +68,7 @@ async def _follow_topics(kafka: Connection, auditor: Auditor, tally: Counter[str
         forwarding = stack.enter_context(closing(Forwarding()))
         shared = Shared(count, registry_of(kafka), forwarding, tally, next_round)
         for number in range(count):
-            await _Partition(number, topics, auditor, shared).follow()
+            await _Partition(number, topics, auditor, shared).follow(archived)
         await forwarding.check(topics, next_round)
 
 
@@ -75,7 +82,7 @@ class _Partition:
         self._position = 0
         self._trimmed = False
 
-    async def follow(self) -> None:
+    async def follow(self, archived: ArchivedCommands) -> None:
         # In this order: every snapshot and command that is seen has its round committed already.
         snapshots = [s async for s in read_snapshots(self._topics["snapshots"], self._number)]
         spans = {kind: await self._span(kind) for kind in ("commands", "journal", *INPUT_TOPICS)}
@@ -90,7 +97,7 @@ class _Partition:
         pools = {name: self._auditor.pools[name].ledger for name in self._pools()}
         floors = {name: ledger.command_seq for name, ledger in pools.items() if self._trimmed}
         commands = PublishedCommands(
-            cursor, published.start > 0, floors, self._shared.registry, self._shared.tally
+            cursor, published.start > 0, floors, archived, self._shared.registry, self._shared.tally
         )
         async with AsyncExitStack() as stack:
             stack.push_async_callback(cursor.close)

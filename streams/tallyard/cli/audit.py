@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tallyard.cli.journal_options import Archives, AsJson
+from tallyard.cli.journal_options import Archives, AsJson, readable_twice
 from tallyard.cli.options import with_connection
 from tallyard.cli.output import print_json, progress
 from tallyard.cli.show.verdict import incomplete, show_verdict
@@ -50,7 +50,8 @@ def audit(
         else:
             from tallyard.audit.topics import audit_topics
 
-            verdict = audit_topics(kafka, archives or (), auditor)
+            with readable_twice(archives or ()) as paths:
+                verdict = audit_topics(kafka, paths, auditor)
     (print_json if as_json else show_verdict)(verdict)
     if not verdict.sound or (strict and (incomplete(verdict) or not verdict.rounds)):
         raise typer.Exit(1)

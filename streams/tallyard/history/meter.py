@@ -84,8 +84,8 @@ class Meter:
     def _note(self, step: Event | AnyCommand) -> None:
         ledger = self.ledger
         counts = ledger.time >= self.since
-        if type(step) is Release:
-            if (claim := ledger.claims.get(step.claim)) and not claim.bound and counts:
+        if type(step) is Release and (claim := ledger.claims.get(step.claim)):
+            if not claim.bound and counts:
                 self._account_of(claim).withdrawn += 1
             self._end(step.claim, ledger.time)
         elif isinstance(step, Grant):

@@ -19,6 +19,7 @@ _SAYS = {
     "selector": "labels do not match its selector or affinity",
     "taint": "the taint {} is not tolerated",
     "size": "too little {}, even when empty",
+    "health": "too few {} are healthy",
     "free": "too little {} is free",
     "ports": "a port is taken",
     "supply": "too little scavenged supply of {}",
@@ -110,6 +111,8 @@ class _Advice:
                 yield from self._by_room()
             if reason in ("capacity", "constraints"):
                 yield from self._by_constraints()
+            if reason == "constraints" and spec.gang is not None:
+                yield "A node that matches each member: `explain` the one that is named above."
 
     def _releases_awaited(self) -> Iterator[str]:
         nodes = {member.hold.node for member in self._members if member.hold}
@@ -154,13 +157,20 @@ class _Advice:
                 return
         if "links" in self._tests:
             yield "Ask with `links: prefer`, to take a less well linked set."
-        if "supply" in self._tests:
+        clearing = examiner.least_clearing()
+        if "supply" in self._tests or (spec.tier == "scavenged" and not clearing):
             yield "More scavenged supply (see `describe node`); or ask with `tier: lent`."
-        if clearing := examiner.least_clearing():
+        if clearing:
             names = some(sorted(claim.name for claim in clearing.claims))
             yield f"The release of {names} would make room on {clearing.node.name}."
             yield from self._by_revoking()
             yield from self._by_starving()
+        elif self._tests & {"free", "ports", "devices", "structured"} and spec.tier != "scavenged":
+            yield "Another node: on these, no release alone would make room for it."
+        if "plugin" in self._tests:
+            yield "What the plug-in asks of a node; or take it out of the pool's `plugins`."
+        if "set_aside" in self._tests:
+            yield "The bind or release of the older claim that nodes are set aside for."
 
     def _by_revoking(self) -> Iterator[str]:
         spec = self._spec
@@ -183,7 +193,7 @@ class _Advice:
         """Only what stands between the claim and every node."""
         if not self._ledger.nodes:
             yield "A `node_up`: the pool has no nodes."
-        if self._tests - {"drained", "selector", "taint", "size"}:
+        if self._tests - {"drained", "selector", "taint", "size", "health"}:
             return
         for (test, subject), nodes in self._failures.items():
             if test == "drained":
@@ -194,6 +204,8 @@ class _Advice:
                 most = max(node.spec.resources.amounts.get(subject, 0) for node in nodes)
                 less = f", or ask for at most {amount_of(subject, most)}" * bool(most)
                 yield f"Add a node with enough {subject}{less}."
+            elif test == "health":
+                yield f"A `device_health` that a failed {subject} is mended, on {_names(nodes)}."
             elif test == "size":
                 yield "Ask for ports that a node lists."
             elif self._tests == {"selector"} or self._tests == {"selector", "drained"}:
