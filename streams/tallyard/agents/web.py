@@ -1,6 +1,5 @@
 """A worker's only routes: `/health`, `/ready` and `/metrics`. Faust's own server never starts."""
 
-import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
@@ -9,8 +8,6 @@ from aiohttp import web
 from tallyard.agents.metrics import Metrics
 from tallyard.web_guard import Guard, guarded
 
-log = logging.getLogger(__name__)
-
 DEFAULT_PORT = 6066
 _TEXT_FORMAT = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
 
@@ -18,8 +15,8 @@ _TEXT_FORMAT = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
 @asynccontextmanager
 async def serving(
     guard: Guard, port: int | None, metrics: Metrics, is_ready: Callable[[], bool]
-) -> AsyncIterator[None]:
-    """With no `port`: the default one, or a free one if another worker has that."""
+) -> AsyncIterator[str]:
+    """Yields its URL. With no `port`: the default one, or a free one if that is taken."""
 
     async def health(_: web.Request) -> web.Response:
         return web.Response(text="alive\n")
@@ -38,5 +35,4 @@ async def serving(
     )
     ports = [DEFAULT_PORT, 0] if port is None else [port]
     async with guarded(app, guard, ports, open_paths=("/health", "/ready")) as url:
-        log.info("metrics are at %s/metrics", url)
-        yield
+        yield url

@@ -78,8 +78,9 @@ class Worker:
         """Until `end`, or an error that needs an operator."""
         settings = self._settings
         guard = Guard.from_options(settings.web_host, settings.web_token_file, settings.web_names)
-        async with serving(guard, settings.web_port, self.metrics, self.is_ready):
+        async with serving(guard, settings.web_port, self.metrics, self.is_ready) as url:
             await self._prepare()
+            log.info("metrics are at %s/metrics", url)
             self._app = self._build_app()
             self._begin(self._watch_faust())
             self._begin(self._watch_topics())
