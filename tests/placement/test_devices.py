@@ -81,7 +81,8 @@ def test_the_set_equals_brute_force(situation):
     when_empty = max(total(links, s) for s in combinations(range(bank.count), size))
     is_best = total(links, chosen) == when_empty
     assert is_best_set(bank, chosen, "sum") == is_best
-    assert bool(devices.best_sizes(bank, "sum") >> size & 1) == is_best
+    sizes = devices.best_sizes_table(wiring.layout.graph, "sum")[bank.whole]
+    assert bool(sizes >> size & 1) == is_best
     assert choose_devices(bank, size * 1000, "best", "sum") == (chosen if is_best else None)
 
 

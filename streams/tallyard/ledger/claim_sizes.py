@@ -11,6 +11,7 @@ WINDOW = 4096
 """How many of the latest claims are remembered."""
 _SHORTEST_INTERVAL = 16
 _MOST_SELECTOR_VALUES = 64
+FULL_TURNOVER = 16
 
 Shape = tuple[tuple[tuple[str, int], ...], Constraints]
 """A claim's amounts, and the labels that it insists on."""
@@ -24,16 +25,23 @@ class _Saved(msgspec.Struct, array_like=True):
     shapes: list[Shape]
     recent: list[int]
     mix: Mix
+    refreshed: int
+    ended: int
+    turnover: int
 
 
 class ClaimSizes:
-    __slots__ = ("_next_refresh", "_recent", "_seen", "mix")
+    __slots__ = ("_next_refresh", "_recent", "_refreshed", "_seen", "ended", "mix", "turnover")
 
     def __init__(self) -> None:
         self.mix: Mix = ()
         """What placement goes by. It is replaced, never changed, and only now and then."""
+        self.turnover = 0
+        """Placed claims that ended for each FULL_TURNOVER that came. It changes with the mix."""
+        self.ended = 0
+        """Placed claims that have ended since the mix was last replaced."""
         self._recent: deque[Shape] = deque(maxlen=WINDOW)
-        self._seen = 0
+        self._seen = self._refreshed = 0
         self._next_refresh = _SHORTEST_INTERVAL
 
     def observe(self, claim: Claim, nodes: int = 0) -> None:
@@ -45,6 +53,9 @@ class ClaimSizes:
         self._seen += 1
         if self._seen >= self._next_refresh:
             self.mix = tuple(Counter(self._recent).most_common())
+            came = self._seen - self._refreshed
+            self.turnover = FULL_TURNOVER * min(self.ended, came) // came
+            self._refreshed, self.ended = self._seen, 0
             # A new mix has every node scored afresh, so a larger pool waits longer for one.
             interval = max(_SHORTEST_INTERVAL, self._seen // 2, nodes // 16)
             self._next_refresh = self._seen + min(interval, max(WINDOW, 4 * nodes))
@@ -52,12 +63,16 @@ class ClaimSizes:
     def save(self) -> bytes:
         numbers: dict[Shape, int] = {}
         recent = [numbers.setdefault(shape, len(numbers)) for shape in self._recent]
-        saved = _Saved(self._seen, self._next_refresh, list(numbers), recent, self.mix)
+        saved = _Saved(
+            self._seen, self._next_refresh, list(numbers), recent, self.mix,
+            self._refreshed, self.ended, self.turnover,
+        )  # fmt: skip
         return msgspec.msgpack.encode(saved)
 
     def load(self, saved: bytes) -> None:
         state = msgspec.msgpack.decode(saved, type=_Saved)
         self._seen, self._next_refresh, self.mix = state.seen, state.next_refresh, state.mix
+        self._refreshed, self.ended, self.turnover = state.refreshed, state.ended, state.turnover
         self._recent = deque((state.shapes[number] for number in state.recent), maxlen=WINDOW)
 
 

@@ -66,7 +66,7 @@ class Admitted:
 class Admissions:
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._specs: list[NodeUp | None] = [None] * capacity
+        self.specs: list[NodeUp | None] = [None] * capacity
         self._live = np.zeros(capacity, np.bool_)
         self._label_counts: Counter[str] = Counter()
         self._columns: OrderedDict[Hashable, _Column] = OrderedDict()
@@ -76,7 +76,7 @@ class Admissions:
         self._changes = 0
 
     def replace(self, slot: int, spec: NodeUp | None) -> None:
-        old, self._specs[slot] = self._specs[slot], spec
+        old, self.specs[slot] = self.specs[slot], spec
         self._live[slot] = spec is not None
         counts = self._label_counts
         for key in spec.labels if spec else ():
@@ -106,7 +106,7 @@ class Admissions:
     def _catch_up(self, constraints: Constraints, found: Admitted) -> None:
         for change in range(found.seen, self._changes):
             slot = self._changed[change % _CHANGES_FOLLOWED]
-            spec = self._specs[slot]
+            spec = self.specs[slot]
             admitted = spec is not None and admits(constraints, spec)
             found.count += admitted - bool(found.flags[slot])
             found.flags[slot] = admitted
@@ -152,7 +152,7 @@ class Admissions:
 
     def _column(self, name: Hashable, read: Callable[[NodeUp], Hashable]) -> _Column:
         if name not in self._columns:
-            self._columns[name] = _Column(read, self._specs)
+            self._columns[name] = _Column(read, self.specs)
             if len(self._columns) > _COLUMNS_KEPT:
                 self._columns.popitem(last=False)
         self._columns.move_to_end(name)

@@ -1,9 +1,10 @@
 """Which of a node's devices a claim gets."""
 
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import lru_cache
 from itertools import combinations
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from tallyard.ledger.room import Bank
 from tallyard.model.quantities import UNIT
@@ -14,7 +15,6 @@ from tallyard.placement.links import TABLE_DEVICES, LinkWeights
 from tallyard.placement.set_search import SetSearch, members
 from tallyard.placement.set_table import SetTable
 
-EVERY_SIZE = -1
 _TABLE_ROWS_KEPT = 32 << TABLE_DEVICES
 _CHOICES_KEPT = 1 << 17
 
@@ -60,19 +60,18 @@ class _Choosers:
         return chooser
 
     def choose(self, graph: Graph, score: DeviceScore, free: int, size: int) -> _Choice:
-        chooser = self.kept.get((graph, score)) or self.get(graph, score)
-        choice = chooser.by_request.get(free << 9 | size)
-        if choice is None:
-            self._choices += 1
-            if self._choices % _CHOICES_KEPT == 0:
-                for other in self.kept.values():
-                    other.by_request.clear()
-                    other.by_set.clear()
-            choice = chooser.by_request[free << 9 | size] = chooser.choose(free, size)
+        self._choices += 1
+        if self._choices % _CHOICES_KEPT == 0:
+            for other in self.kept.values():
+                other.by_request.clear()
+                other.by_set.clear()
+        chooser = self.get(graph, score)
+        choice = chooser.by_request[free << 9 | size] = chooser.choose(free, size)
         return choice
 
 
 _choosers = _Choosers()
+_kept = _choosers.kept
 
 
 def choose_devices(
@@ -93,7 +92,9 @@ def choose_devices(
         return None
     if bank.wiring is None or not (graph := bank.wiring.layout.graph).weights:
         return _lowest(free, size)
-    devices, is_best = _choosers.choose(graph, score, free, size)
+    chooser = _kept.get((graph, score))
+    known = chooser.by_request.get(free << 9 | size) if chooser else None
+    devices, is_best = known or _choosers.choose(graph, score, free, size)
     return devices if is_best or links != "best" else None
 
 
@@ -118,15 +119,9 @@ def is_best_set(bank: Bank, devices: tuple[int, ...], score: DeviceScore) -> boo
     return not mask or _choosers.get(graph, score).sets.is_best(mask)
 
 
-def best_sizes(bank: Bank, score: DeviceScore) -> int:
-    """Bit k is set if k free devices make a best set. Beyond the tables, it only says maybe."""
-    if bank.wiring is None or bank.count > TABLE_DEVICES:
-        return EVERY_SIZE
-    graph, free = bank.wiring.layout.graph, bank.healthy & ~bank.busy
-    if graph.uniform or not free or free + 1 == 1 << bank.count:
-        return EVERY_SIZE
-    table = (_choosers.kept.get((graph, score)) or _choosers.get(graph, score)).sets
-    return table.best_sizes[free] if isinstance(table, SetTable) else EVERY_SIZE
+def best_sizes_table(graph: Graph, score: DeviceScore) -> Sequence[int]:
+    """For up to 16 devices, by free set: bit k says that it holds a best set of k."""
+    return cast(SetTable, _choosers.get(graph, score).sets).best_sizes
 
 
 def device_details(bank: Bank, devices: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[str, ...]]:

@@ -20,6 +20,7 @@ from tallyard.placement.links import TABLE_DEVICES
 from tallyard.placement.outlook import Outlook
 from tallyard.placement.requests import POLICIES, encode
 from tallyard.placement.rows import Rows
+from tallyard.placement.scarcity import Scarcity
 
 if TYPE_CHECKING:
     from tallyard.ledger.ledger import Ledger
@@ -167,16 +168,18 @@ class NodeIndex:
         if (old.placement, old.weights) != (new.placement, new.weights):
             self._rankings.clear()
         for slot in specs:
+            before = self._admissions.specs[slot]
             self._replace(slot)
+            self._scarcity.replace(slot, before, self._admissions.specs[slot])
         specs.clear()
         if self.rows.device_names.keys() != self._outlook.device_names:
             self._follow_mix()
-        elif self._outlook.set_prices(self.rows, self._admissions):
+        elif self._scarcity.set_prices():
             self._score_afresh()
 
     def _follow_mix(self) -> None:
-        self._outlook = Outlook(self.ledger.claim_sizes.mix, self.rows.device_names)
-        self._outlook.set_prices(self.rows, self._admissions)
+        self._outlook = Outlook(self.ledger.claim_sizes, self.rows.device_names)
+        self._scarcity = Scarcity(self._outlook, self.rows, self._admissions)
         self._score_afresh()
 
     def _score_afresh(self) -> None:

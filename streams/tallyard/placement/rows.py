@@ -10,13 +10,19 @@ from tallyard.ledger.node import Node
 from tallyard.ledger.room import Bank
 from tallyard.model.quantities import MAX_AMOUNT, UNIT
 from tallyard.model.settings import DeviceScore
-from tallyard.placement.devices import best_sizes
+from tallyard.model.topology import Graph
+from tallyard.placement.devices import best_sizes_table
 from tallyard.placement.kernels import layout as at
 from tallyard.placement.kernels.compiling import Words
+from tallyard.placement.links import TABLE_DEVICES
 from tallyard.placement.requests import resource_id
 
 _NO_ROW = 0
 """Slots with no node point here, at a row with no resources that is not open."""
+_SLOT_WORDS, _TO_LAST_CHANGE = at.SLOT_WORDS, at.LAST_CHANGE - at.START
+_START, _LOGGED = at.SLOTS_HEAD + at.START, at.SLOTS_HEAD + at.LOGGED
+_EVERY_SIZE = -1
+_TABLES_KEPT = 32
 
 
 class _Form:
@@ -24,19 +30,23 @@ class _Form:
 
     __slots__ = ("banks", "blank", "entries", "free", "size")
 
-    def __init__(self, names: tuple[str, ...], banks: tuple[tuple[str, int], ...]) -> None:
+    def __init__(
+        self, names: tuple[str, ...], banks: tuple[tuple[str, int, Graph | None], ...]
+    ) -> None:
         count = self.size = len(names)
         self.entries = {name: at.ROW_HEAD + entry for entry, name in enumerate(names)}
         self.free = tuple((name, place + at.FREE * count) for name, place in self.entries.items())
         self.blank = [0] * (at.ROW_HEAD + at.FIELDS * count)
         self.blank[at.RESOURCES] = count
         self.blank[at.ROW_HEAD : at.ROW_HEAD + count] = map(resource_id, names)
-        for name, devices in banks:
+        for name, devices, _ in banks:
             self.blank[self.entries[name] + at.CARDS * count] = len(self.blank)
+            self.blank[self.entries[name] + at.BEST * count] = _EVERY_SIZE
             self.blank += [0] * devices
-        fields = (at.WHOLE, at.SHARED, at.BEST, at.USABLE, at.CARDS)
+        fields = (at.WHOLE, at.SHARED, at.BEST, at.CARDS)
         self.banks = tuple(
-            (name, *(self.entries[name] + field * count for field in fields)) for name, _ in banks
+            (name, graph, (1 << devices) - 1, *(self.entries[name] + f * count for f in fields))
+            for name, devices, graph in banks
         )
 
 
@@ -55,6 +65,7 @@ class Rows:
         self._words, self._slots = self.words.data, self.slots.data
         self._forms: list[_Form | None] = [None] * capacity
         self._with_extras: set[int] = set()
+        self._best_sizes: dict[Graph, Sequence[int]] = {}
         self._used = at.ROW_HEAD + 1
         self.abandoned = 0
         """Words of rows that no node has any more."""
@@ -80,7 +91,7 @@ class Rows:
 
     def lay_out(self, slot: int, node: Node | None) -> None:
         """Gives the slot a row for its node's spec; `write` then fills it."""
-        start_at = at.SLOTS_HEAD + slot * at.SLOT_WORDS + at.START
+        start_at = slot * _SLOT_WORDS + _START
         old, row = self._forms[slot], self._slots[start_at]
         if old is not None:
             self.device_names -= Counter(bank[0] for bank in old.banks)
@@ -100,34 +111,44 @@ class Rows:
         self._slots[start_at] = row
 
     def write(self, changed: Iterable[int], nodes: Sequence[Node | None]) -> None:
-        slots, score, change = self._slots, self.score, self._slots[at.CHANGES]
-        head, stride, ring = at.SLOTS_HEAD, at.SLOT_WORDS, self.capacity - 1
+        slots, forms, with_extras = self._slots, self._forms, self._with_extras
+        change, ring = slots[at.CHANGES], self.capacity - 1
         for slot in changed:
-            slots[head + (change & ring) * stride + at.LOGGED] = slot
-            slots[head + slot * stride + at.LAST_CHANGE] = change
+            start = slot * _SLOT_WORDS + _START
+            slots[(change & ring) * _SLOT_WORDS + _LOGGED] = slot
+            slots[start + _TO_LAST_CHANGE] = change
             change += 1
-            form = self._forms[slot]
+            form = forms[slot]
             if form is None or (node := nodes[slot]) is None:
                 continue
             room = node.room
-            if node.yielding or node.offered or room.scavengeable or slot in self._with_extras:
+            extras = node.yielding or node.offered or room.scavengeable or node.unhealthy
+            if extras or slot in with_extras:
                 form = self._write_extras(slot, node, form)
-            words, row, free = self._words, slots[head + slot * stride], room.free
-            words[row + at.OPEN] = not node.drained
+            words, row, free = self._words, slots[start], room.free
+            words[row + at.OPEN] = 0 if node.drained else len(node.claims) + 1
             for name, place in form.free:
                 amount = free.get(name, 0)
                 words[row + place] = amount if amount > 0 else 0
-            for name, whole, shared, best, usable, cards in form.banks:
+            for name, graph, everyone, whole, shared, best, cards in form.banks:
                 bank = room.banks[name]
-                healthy, busy = bank.healthy, bank.busy
-                words[row + whole] = (healthy & ~busy).bit_count()
-                words[row + usable] = healthy.bit_count() * UNIT
-                words[row + best] = best_sizes(bank, score) if bank.wiring else -1
+                busy = bank.busy
+                idle = bank.healthy & ~busy
+                words[row + whole] = idle.bit_count()
+                if graph is not None and idle != everyone:
+                    words[row + best] = (self._best_sizes.get(graph) or self._table(graph))[idle]
+                elif graph is not None:
+                    words[row + best] = _EVERY_SIZE
                 if busy and bank.load.count(UNIT) != busy.bit_count():
                     words[row + shared] = self._write_shared(row + words[row + cards], bank)
                 else:
                     words[row + shared] = 0
         slots[at.CHANGES] = change
+
+    def _table(self, graph: Graph) -> Sequence[int]:
+        if len(self._best_sizes) >= _TABLES_KEPT:
+            self._best_sizes.clear()
+        return self._best_sizes.setdefault(graph, best_sizes_table(graph, self.score))
 
     def _write_shared(self, start: int, bank: Bank) -> int:
         healthy, words = bank.healthy, self._words
@@ -138,13 +159,13 @@ class Rows:
         return len(parts)
 
     def _write_extras(self, slot: int, node: Node, form: _Form) -> _Form:
-        """The fields that are zero on most nodes."""
+        """The fields that never change on most nodes."""
         free, scavengeable = node.room.free, node.room.scavengeable
         if not scavengeable.keys() <= form.entries.keys():
             self.lay_out(slot, node)
             form = _form_of(node)
         words, size = self._words, form.size
-        row = self._slots[at.SLOTS_HEAD + slot * at.SLOT_WORDS + at.START]
+        row = self._slots[slot * _SLOT_WORDS + _START]
         yielding, offered, supply = node.yielding, node.offered, node.supply.amounts
         for name, entry in form.entries.items():
             over = min(free.get(name, 0), 0)
@@ -155,7 +176,9 @@ class Rows:
                 (at.SUPPLY, supply.get(name, 0)),
             ):
                 words[row + entry + field * size] = min(amount, MAX_AMOUNT) if amount > 0 else 0
-        if yielding or offered or scavengeable:
+        for name, bank in node.room.banks.items():
+            words[row + form.entries[name] + at.USABLE * size] = bank.healthy.bit_count() * UNIT
+        if yielding or offered or scavengeable or node.unhealthy:
             self._with_extras.add(slot)
         else:
             self._with_extras.discard(slot)
@@ -175,4 +198,11 @@ def _form_of(node: Node) -> _Form:
     room = node.room
     others = sorted({*node.spec.resources.amounts, *room.scavengeable})
     names = tuple(dict.fromkeys(["cpu", "memory", *room.banks, *others]))
-    return _form(names, tuple((name, bank.count) for name, bank in room.banks.items()))
+    return _form(names, tuple([(n, bank.count, _tabled(bank)) for n, bank in room.banks.items()]))
+
+
+def _tabled(bank: Bank) -> Graph | None:
+    """Its graph, if some sets are better than others and a table can tell which."""
+    if bank.wiring is None or bank.count > TABLE_DEVICES or bank.wiring.layout.graph.uniform:
+        return None
+    return bank.wiring.layout.graph

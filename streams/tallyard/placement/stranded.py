@@ -59,7 +59,7 @@ class Survey(msgspec.Struct):
     """With no devices: the claim with the most CPU and, if it is another, the most memory."""
 
 
-class _Typical(NamedTuple):
+class Typical(NamedTuple):
     smallest: int
     host: dict[Cause, Fraction]
     """The median claim's CPU and memory, for each thousandth of a device."""
@@ -97,9 +97,9 @@ def _describe(fit: Fit) -> str:
 
 
 def _survey(ledger: Ledger, name: str, nodes: list[Node]) -> DeviceSurvey:
-    typical, stranded = _typical(ledger, name), Counter[Cause]()
+    typical, stranded = typical_claim(ledger, name), Counter[Cause]()
     for node in nodes:
-        for cause, amount in _stranded(node, name, typical):
+        for cause, amount in stranded_on(node, name, typical):
             stranded[cause] += amount
     banks = [node.room.banks[name] for node in nodes]
     most = max(bank.count for bank in banks)
@@ -118,7 +118,7 @@ def _survey(ledger: Ledger, name: str, nodes: list[Node]) -> DeviceSurvey:
     )
 
 
-def _typical(ledger: Ledger, name: str) -> _Typical:
+def typical_claim(ledger: Ledger, name: str) -> Typical:
     """Until the pool has seen enough claims to learn from, the live ones stand in."""
     shapes = [(dict(items), count) for (items, _), count in ledger.claim_sizes.mix]
     shapes = shapes or [(claim.spec.resources.amounts, 1) for claim in ledger.claims.values()]
@@ -129,7 +129,7 @@ def _typical(ledger: Ledger, name: str) -> _Typical:
         spread = [ratio for ratio, count in ratios for _ in range(count)]
         if spread and (median := spread[(len(spread) - 1) // 2]):
             host[resource] = median
-    return _Typical(min((shape[name] for shape, _ in shapes), default=0), host)
+    return Typical(min((shape[name] for shape, _ in shapes), default=0), host)
 
 
 def _shared(bank: Bank) -> list[int]:
@@ -139,7 +139,7 @@ def _shared(bank: Bank) -> list[int]:
     ]
 
 
-def _stranded(node: Node, name: str, typical: _Typical) -> Iterator[tuple[Cause, int]]:
+def stranded_on(node: Node, name: str, typical: Typical) -> Iterator[tuple[Cause, int]]:
     """Each free part counts once, for the first cause that holds."""
     bank = node.room.banks[name]
     free = sum([UNIT - load for load in bank.load if load < UNIT])

@@ -7,11 +7,13 @@ import tempfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.caching import FunctionCache
 from numpy.typing import NDArray
 
 Words = NDArray[np.int64]
@@ -30,12 +32,25 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _kernels: list[Any] = []
 
 
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """Loads a kernel without first importing numba's whole compiler, which only a miss needs."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return self._load_overload(signature, context)
+        except (AttributeError, OSError):  # another numba, or a file that cannot be read
+            return super().load_overload(signature, context)
+        except (EOFError, UnpicklingError):  # cut short by a crash or a full disk
+            self.flush()
+            return None
+
+
 def kernel(function: _Function) -> _Function:
     """An entry point. It allocates nothing, which spares it counting references to arrays."""
     function.__qualname__ += f"_{_EDITION:08x}"
     compiled = numba.njit(function, **_OPTIONS)
     try:
-        compiled.enable_caching()
+        compiled._cache = _QuickCache(compiled.py_func)
     except RuntimeError:  # neither the package's folder nor the user's cache can be written
         _cache_in_temporary_folder(compiled)
     _kernels.append(compiled)
@@ -79,7 +94,7 @@ def _cache_in_temporary_folder(compiled: Any) -> None:
         found = folder.lstat()
         if stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o22:
             numba.config.CACHE_DIR = str(folder)
-            compiled.enable_caching()
+            compiled._cache = _QuickCache(compiled.py_func)
     except (OSError, RuntimeError):
         return  # each process compiles for itself
     finally:

@@ -32,8 +32,9 @@ def _settle(rows: Words, slots: Words, outlook: Words) -> None:
     first = 0 if everything else slots[at.SETTLED]
     for number in range(first, slots[at.SLOTS] if everything else slots[at.CHANGES]):
         slot = number if everything else _changed_slot(slots, number)
-        if slot >= 0 and slots[_word(slot, at.START)]:
-            settle_row(rows, slots[_word(slot, at.START)], slots[_word(slot, at.SCARCE)], outlook)
+        row = slots[_word(slot, at.START)] if slot >= 0 else 0
+        if row:
+            settle_row(rows, row, slot, slots[_word(slot, at.SCARCE)], outlook)
     slots[at.SETTLED] = slots[at.CHANGES]
 
 

@@ -2,17 +2,26 @@
 
 from tallyard.model.quantities import UNIT
 from tallyard.placement.kernels import layout as at
-from tallyard.placement.kernels.compiling import Words, helper
+from tallyard.placement.kernels.compiling import Words, helper, kernel
 
 _MIDDLE = 1 << at.SCORE_BITS - 1
 _MOST_CLAIMS = 1 << 30
 _FINE = 10
+_KEPT_BACK = 32
+"""One empty node in so many is the last resort, so that large claims find room to the end."""
+_NO_MORE_CLAIMS = 64
+"""A device is taken to get no further claim once in so many times."""
 
 
 @helper
 def field(rows: Words, row: int, which: int) -> int:
     """Where that field of the row starts."""
     return row + at.ROW_HEAD + which * rows[row + at.RESOURCES]
+
+
+@helper
+def _unfed(shares: int, supply: int, per_share: int) -> int:
+    return max(0, shares - supply // per_share) if per_share else 0
 
 
 @helper
@@ -27,7 +36,7 @@ def _bank_waste(
     unreached = part + at.UNREACHED + outlook[part + at.CPU_LEVEL + step]
     if taken >= UNIT:
         whole, taken = whole - taken // UNIT, 0
-    waste = idle = 0
+    unfit = left_over = idle = 0
     shared = rows[field(rows, row, at.SHARED) + entry]
     for card in range(shared + 1):
         if card < shared:
@@ -39,22 +48,45 @@ def _bank_waste(
         if free >= taken:
             free, taken = free - taken, 0
         idle += free
-        waste += free * outlook[unreached + outlook[part + at.SHARE_LEVEL + free]]
-        waste += outlook[part + at.LEFT_OVER + free]
+        unfit += free * outlook[unreached + outlook[part + at.SHARE_LEVEL + free]]
+        left_over += outlook[part + at.LEFT_OVER + free]
     idle += whole * UNIT
-    waste += whole * UNIT * outlook[unreached + outlook[part + at.COUNT_LEVEL + whole]]
-    waste += whole * outlook[part + at.WHOLE_LEFT_OVER]
-    fed = min(idle, (min(cpu, 1 << 50) << _FINE) // outlook[part + at.CPU_PER_SHARE])
-    fed = min(fed, memory // outlook[part + at.MEMORY_PER_SHARE])
-    return waste + (idle - fed) * (at.ONE // 2)
+    unfit += whole * UNIT * outlook[unreached + outlook[part + at.COUNT_LEVEL + whole]]
+    left_over += whole * outlook[part + at.LEFT_OVER + UNIT]
+    usable, cpu = idle - left_over // at.ONE, min(cpu, 1 << 50) << _FINE
+    starved = _unfed(usable, cpu, outlook[part + at.CPU_PER_SHARE])
+    starved = max(starved, _unfed(usable, memory, outlook[part + at.MEMORY_PER_SHARE]))
+    at_risk = _unfed(usable, cpu, outlook[part + at.ALL_CPU_PER_SHARE])
+    return unfit // 2 + 2 * left_over + starved * at.ONE + at_risk * (at.ONE // 16)
 
 
 @helper
-def settle_row(rows: Words, row: int, scarce: int, outlook: Words) -> None:
+def _cost_of_entering(rows: Words, row: int, entry: int, slot: int, outlook: Words) -> int:
+    """A node with few claims may soon be wholly free, and each claim more puts that off."""
+    part, crowd = rows[field(rows, row, at.OUTLOOK) + entry], max(rows[row + at.OPEN], 1)
+    devices = rows[field(rows, row, at.USABLE) + entry] // UNIT
+    cost = outlook[part + at.EMPTY_WORTH + devices] // crowd
+    kept_back = crowd == 1 and slot % _KEPT_BACK == _KEPT_BACK - 1
+    if kept_back and devices >= outlook[part + at.SMALLEST_SET]:
+        cost += devices * UNIT * at.ONE
+    return cost
+
+
+@helper
+def _price(outlook: Words, part: int, scarce: int) -> int:
+    price, place, scarce = 0, part + at.PRICES, scarce & outlook[part + at.PRICED]
+    while scarce:
+        price += (scarce & 1) * outlook[place]
+        place, scarce = place + 1, scarce >> 1
+    return price
+
+
+@helper
+def settle_row(rows: Words, row: int, slot: int, scarce: int, outlook: Words) -> None:
     """Works out the words that depend on both the row and the outlook."""
     free = field(rows, row, at.FREE)
     cpu, memory = rows[free + at.CPU], rows[free + at.MEMORY]
-    waste = idle = 0
+    base = idle = 0
     for entry in range(rows[row + at.RESOURCES]):
         cards = rows[field(rows, row, at.CARDS) + entry]
         if not cards:
@@ -62,18 +94,32 @@ def settle_row(rows: Words, row: int, scarce: int, outlook: Words) -> None:
         idle += rows[field(rows, row, at.WHOLE) + entry] * UNIT
         for card in range(rows[field(rows, row, at.SHARED) + entry]):
             idle += rows[row + cards + card]
-        found = price = 0
+        found = 0
         for number in range(outlook[at.PARTS]):
             part = at.OUTLOOK_HEAD + number * at.PART_WORDS
             if outlook[part + at.PART_ID] == rows[field(rows, row, at.ID) + entry]:
                 found = part
         rows[field(rows, row, at.OUTLOOK) + entry] = found
         if found:
-            waste += _bank_waste(rows, row, entry, outlook, cpu, memory, 0)
-            for bit in range(at.MOST_PRICES if scarce else 0):
-                price += (scarce >> bit & 1) * outlook[found + at.PRICES + bit]
-        rows[field(rows, row, at.PRICE) + entry] = price
-    rows[row + at.WASTE], rows[row + at.IDLE] = waste, idle
+            base += _cost_of_entering(rows, row, entry, slot, outlook)
+            base -= _bank_waste(rows, row, entry, outlook, cpu, memory, 0)
+            rows[field(rows, row, at.PRICE) + entry] = _price(outlook, found, scarce)
+    rows[row + at.BASE], rows[row + at.IDLE] = _MIDDLE + base + idle, idle
+
+
+@kernel
+def expect_left_over(amounts: Words, counts: Words, left_over: Words) -> None:
+    """By a device's free part, what stays unused if random claims fill it while any fits."""
+    claims = 0
+    for count in counts:
+        claims += count
+    for free in range(len(left_over)):
+        total, weight = claims * free * at.ONE, claims
+        for size in range(len(amounts)):
+            if amounts[size] <= free:
+                total += _NO_MORE_CLAIMS * counts[size] * left_over[free - amounts[size]]
+                weight += _NO_MORE_CLAIMS * counts[size]
+        left_over[free] = total // weight
 
 
 @helper
@@ -92,7 +138,7 @@ def fragmentation_score(rows: Words, row: int, outlook: Words, request: Words) -
     memory = rows[free + at.MEMORY] - request[at.MEMORY_ASKED]
     if not rows[row + at.IDLE]:
         return _plain_score(outlook, cpu, memory)
-    score = _MIDDLE + rows[row + at.IDLE] - rows[row + at.WASTE]
+    score = rows[row + at.BASE]
     for entry in range(rows[row + at.RESOURCES]):
         if rows[field(rows, row, at.OUTLOOK) + entry]:
             name, taken = rows[field(rows, row, at.ID) + entry], 0
@@ -102,4 +148,4 @@ def fragmentation_score(rows: Words, row: int, outlook: Words, request: Words) -
                     taken = request[need + at.AMOUNT]
             score += _bank_waste(rows, row, entry, outlook, cpu, memory, taken)
             score += taken * rows[field(rows, row, at.PRICE) + entry]
-    return min(score, 2 * _MIDDLE - 2)
+    return max(0, min(score, 2 * _MIDDLE - 2))
