@@ -2,21 +2,25 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable
 
 from tallyard.client import KafkaUnavailable
 
 log = logging.getLogger(__name__)
 
-_RETRY_S = 1.0
+_RETRY_S, _WARN_EVERY_S = 1.0, 60.0
 
 
 async def through_outages(loop: Callable[[], Awaitable[None]]) -> None:
+    quiet_until = 0.0
     while True:
         try:
             await loop()
         except KafkaUnavailable as error:
-            log.warning("%s; trying again", error)
+            if time.monotonic() >= quiet_until:
+                log.warning("%s; trying again", error)
+                quiet_until = time.monotonic() + _WARN_EVERY_S
         await asyncio.sleep(_RETRY_S)
 
 
