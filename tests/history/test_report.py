@@ -53,6 +53,7 @@ def test_a_window_counts_only_the_hours_inside_it(journal):
     assert (found["total"]["bound"], found["total"]["waiting"]) == (1, 2)
     by_round = tallyard_json("report", *journal, "--since", "5", "--until", "7")
     assert by_round["total"]["device_hours"] == 7
+    assert "no rounds in that time" in tallyard("report", *journal, "--since", "+7h")
     with pytest.raises(TallyardError, match="--since is after --until"):
         tallyard("report", *journal, "--since", "+2h", "--until", "+1h")
 

@@ -174,7 +174,7 @@ def locate(
         return choose(homes, pool, at)
     if len(ledgers) < 2:
         choose(ledgers, pool, at)
-    near = get_close_matches(name, islice(chain(*names.values()), _MOST_COMPARED), 1)
+    near = get_close_matches(name, islice(chain(*names.values()), _MOST_COMPARED), 1, 0.75)
     hints = [f"did you mean {excerpt(match)}?" for match in near]
     if kind == "claim":
         hints.insert(0, "if it has ended, see `tallyard history`")

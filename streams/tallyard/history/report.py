@@ -46,8 +46,9 @@ def report(
         # Nothing changed after the last round: until the next, or until now if there is none.
         known = meter.ledger.time if until.round is not None else later.get(name, now)
         end = max(meter.ledger.time, min(known, _NEVER if until.time is None else until.time))
-        meter.close(end)
-        reports.append(summed(meter, end))
+        if meter.since <= end:
+            meter.close(end)
+            reports.append(summed(meter, end))
     return reports
 
 
@@ -55,7 +56,7 @@ def summed(meter: Meter, until: int) -> views.Report:
     accounts = sorted(meter.accounts.items())
     return views.Report(
         pool=meter.ledger.pool,
-        since=min(meter.since, until),
+        since=meter.since,
         until=until,
         rows=[views.ReportRow(role=r, tier=t, **_figures([each])) for (r, t), each in accounts],
         total=views.Figures(**_figures([account for _, account in accounts])),

@@ -1,5 +1,6 @@
 """`describe claim`, `history` and `explain`."""
 
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
@@ -72,13 +73,24 @@ def show_history(view: views.ClaimHistory) -> None:
             line("")
         line(f"Claim {view.claim} in pool {pool}", "bold")
         rows, before = [], None
-        for step in steps:
+        for step, text in _without_resends(steps):
             gap = human_duration(step.time - before) if before not in (None, step.time) else ""
-            rows.append([step.round, human_time(step.time), gap, step.what, detail(step)])
+            rows.append([step.round, human_time(step.time), gap, step.what, text])
             before = step.time
         grid(["round", "time", "after", "what", "detail"], rows, right=("round", "after"))
     if view.trimmed:
         line("Earlier rounds were trimmed; --archive FILE adds them.", "dim")
+
+
+def _without_resends(steps: Iterable[views.Step]) -> Iterator[tuple[views.Step, str]]:
+    """A revoke is sent every `grace_ms` until it is obeyed: the first and the last are shown."""
+    for is_revoke, alike in groupby(steps, lambda step: step.what == "revoke"):
+        first, *rest = alike
+        yield first, detail(first)
+        if is_revoke and len(rest) > 1:
+            yield rest[-1], f"{detail(rest[-1])} (sent {len(rest) + 1:,} times)"
+        else:
+            yield from ((step, detail(step)) for step in rest)
 
 
 def detail(step: views.Step) -> str:
