@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
@@ -71,8 +72,10 @@ def in_a_process(arguments, stdout=subprocess.PIPE):
 
 
 @pytest.mark.parametrize("name", having("brokers"))
-def test_no_broker(name, closed_address):
-    assert closed_address in in_a_process(line_of(name)).mistake
+def test_no_broker(tallyard, name, closed_address):
+    is_service = name in ("worker", "node", "kubernetes", "console", "watch", "send")
+    ran = in_a_process(line_of(name)) if is_service else tallyard(*line_of(name))
+    assert closed_address in ran.mistake
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -122,12 +125,22 @@ PRINTERS = [
 ]
 
 
-@pytest.mark.parametrize("words", PRINTERS, ids=" ".join)
-def test_a_closed_pipe(words):
+@pytest.fixture
+def closed_pipe():
     reading, writing = os.pipe()
     os.close(reading)
-    with open(writing, "wb") as closed:
-        assert in_a_process(words, closed).mistake.startswith("the output was closed")
+    with open(writing, "w") as pipe:
+        yield pipe
+
+
+@pytest.mark.parametrize("words", PRINTERS, ids=" ".join)
+def test_a_closed_pipe(tallyard, words, closed_pipe):
+    if words[0] in ("simulate", "console"):
+        ran = in_a_process(words, closed_pipe)
+    else:
+        with redirect_stdout(closed_pipe):
+            ran = tallyard(*words)
+    assert ran.status == 141 and ran.mistake.startswith("the output was closed")
 
 
 def test_usage_mistakes_name_the_remedy(tallyard):
