@@ -93,3 +93,10 @@ def test_claims_stay_charged_to_a_role_that_their_framework_drops(pool):
 def test_a_shared_device_is_not_offered(pool):
     pool.claim("half", {GPU: 0.5})
     assert pool.subscribe("f", "a").one("offer")["resources"][GPU] == 1
+
+
+def test_a_guarantee_of_less_than_a_whole_device_makes_no_offer_firm():
+    pool = Pool(revocable_by_default=True)
+    pool.node("n", {"cpu": 4, GPU: 2})
+    pool.role("a", guarantee={GPU: 0.5})
+    assert [each["tier"] for each in pool.subscribe("f", "a", capabilities=["lent"])] == ["lent"]

@@ -207,10 +207,11 @@ class Offerer:
                 if name in level.limit:
                     taken = level.used.get(name, 0) + level.offered.get(name, 0)
                     amount = min(amount, level.limit[name] - taken)
+            is_own = False
             if tier == "firm":
                 amount, is_own = self._firm_part(role, name, amount, reserved.amounts.get(name, 0))
-                covered |= is_own and amount > 0
             amounts[name] = amount - amount % UNIT if self._is_device(name) else amount
+            covered |= is_own and amounts[name] > 0
         return NOTHING if by_default and not covered else Resources.of(amounts, there.ports)
 
     def _firm_part(self, role: Role, name: str, amount: int, reserved: int) -> tuple[int, bool]:

@@ -38,6 +38,7 @@ class Parking:
         self._role = Watch()
         self._headroom = Watch()
         self._anything = Watch()
+        self._obstructed = Watch()
 
     def park(self, line: Line, request: Request) -> None:
         waitlist, terms, claim = self._waitlist, request.terms, request.claim
@@ -61,6 +62,15 @@ class Parking:
             waitlist.close(waitlist.park(line, line), until, False)
         else:
             self._park_for_room(line, (line.demand, claim.spec.host_ports, len(ways)))
+
+    def park_obstructed(self, line: Line) -> None:
+        """For a line that some node holds back by having room: a selector fails there."""
+        gate = self._waitlist.park(line, line)
+        self._waitlist.close(gate, [(self._anything, None), (self._obstructed, None)], False)
+
+    def wake_obstructed(self) -> list[Line]:
+        """After any change to a node."""
+        return self._open(self._obstructed, None) if self._obstructed.gates else []
 
     def wake(self, nodes: Iterable[Node], roles: Iterable[Role]) -> list[Line]:
         """After these nodes gained room and these roles' use fell. Returns the lines that

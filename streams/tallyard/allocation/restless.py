@@ -5,6 +5,7 @@ from itertools import count, takewhile
 
 from sortedcontainers import SortedList
 
+from tallyard.allocation.exposure import FEW_BORROWERS
 from tallyard.allocation.shares import Shares
 from tallyard.allocation.victims import borrowers_on
 from tallyard.allocation.waitlist import Agenda, Line, Waitlist, is_unusual
@@ -17,21 +18,11 @@ from tallyard.model.resources import Resources, add_amounts, fits_in
 from tallyard.placement.demand import Demand
 
 MANY_NODES = 64
-"""With more changed nodes than this, every line simply tries again."""
+"""With more changed nodes than this, and few lines, every line simply tries again."""
 
 _Entry = tuple[int, int, Line]
 """A line's top role's share with its head, a serial number, and the line. The share can only have
 risen since, because a line tries again whenever its role's use falls."""
-
-
-class _Resting:
-    """The lines of one demand that have tried in vain, lowest share first."""
-
-    def __init__(self) -> None:
-        self.entries: SortedList[_Entry] = SortedList()
-        self.passed_over: tuple[int, int] | None = None
-        """Lines above this share and below this serial number were not shown some changed node,
-        because its borrowers' shares were too low."""
 
 
 class Restless:
@@ -43,11 +34,10 @@ class Restless:
         self._suspects: dict[Line, dict[Node, None]] = {}
         """For lines on the agenda that need look at only some nodes, those nodes."""
         self._entries: dict[Line, _Entry] = {}
-        self._resting: dict[Demand, _Resting] = {}
-        self._outshared: SortedList[_Entry] = SortedList()
-        """Lines that met a borrower whose share was too low."""
-        self._privileged: dict[Line, None] = {}
-        """Lines whose right does not depend on shares."""
+        self._resting: dict[Demand, SortedList[_Entry]] = {}
+        """The lines that have tried in vain, lowest share first."""
+        self._privileged: dict[Demand, dict[Line, None]] = {}
+        """Those of them whose right does not depend on shares."""
         self._watchful: dict[Line, None] = {}
         """Lines that any change may help."""
         self._serials = count()
@@ -74,7 +64,6 @@ class Restless:
         if not self._everyone:
             self._everyone = True
             self._entries, self._resting, self._privileged, self._watchful = {}, {}, {}, {}
-            self._outshared.clear()
             self._clear_noticed()
 
     def next(self) -> tuple[Line, dict[Node, None] | None] | None:
@@ -86,24 +75,22 @@ class Restless:
         self._agenda.discard(line)
         return line, self._suspects.pop(line, None)
 
-    def rest(self, line: Line, privileged: bool, outshared: bool, watchful: bool) -> None:
-        """After a vain try. If it was of some nodes only, what earlier tries showed still holds."""
-        entry = self._entries.get(line)
-        if entry is None:
-            top = (line.role.path[-1], False)
-            share = self._shares.held_share(top, line.demand.physical.amounts)
-            entry = self._entries[line] = (share, next(self._serials), line)
-            if line.demand not in self._resting:
-                self._resting[line.demand] = _Resting()
-            self._resting[line.demand].entries.add(entry)
-        if outshared and entry not in self._outshared:
-            self._outshared.add(entry)
+    def rest(self, line: Line, privileged: bool, watchful: bool) -> None:
+        """After a vain try."""
+        self._forget(line)
+        share = self._shares.held_share((line.role.path[-1], False), line.demand.physical.amounts)
+        entry = self._entries[line] = (share, next(self._serials), line)
+        if line.demand not in self._resting:
+            self._resting[line.demand] = SortedList()
+        self._resting[line.demand].add(entry)
         if privileged:
-            self._privileged[line] = None
+            self._privileged.setdefault(line.demand, {})[line] = None
         if watchful or is_unusual(line.head):
             self._watchful[line] = None
 
     def _rouse(self) -> None:
+        if not (self._everyone or self._lines or self._nodes or self._eased or self._risen):
+            return
         self._shares.sync()
         for line in self._fully_roused():
             self._suspects.pop(line, None)
@@ -124,7 +111,14 @@ class Restless:
 
     def _fully_roused(self) -> dict[Line, None]:
         lines, waitlist = self._lines, self._waitlist
-        if self._everyone or len(self._nodes) > MANY_NODES:
+        ledger, highest = self._ledger, -1
+        for top in self._risen:
+            if len(top.borrowers) > FEW_BORROWERS:
+                highest = max(highest, self._shares.share(top))
+            else:
+                nodes = (ledger.nodes[ledger.claims[name].placed.node] for name in top.borrowers)
+                self._nodes.update(dict.fromkeys(nodes))
+        if self._everyone or len(self._nodes) > max(MANY_NODES, len(self._entries) // 8):
             return lines | dict.fromkeys([*self._agenda.lines, *waitlist.lines.values()])
         if self._nodes or self._eased or self._risen:
             lines.update(self._watchful)
@@ -133,13 +127,8 @@ class Restless:
         for top in self._risen:
             if (top.borrowers and top.children) or self._ledger.settings.revocable_by_default:
                 lines.update(waitlist.by_top_role.get(top, ()))
-        if shares := [self._shares.share(top) for top in self._risen if top.borrowers]:
-            lines.update((entry[2], None) for entry in _up_to(self._outshared, max(shares)))
-            for resting in self._resting.values():
-                if resting.passed_over is not None:
-                    bar, serial = resting.passed_over
-                    near = _up_to(resting.entries, max(shares))
-                    lines.update((e[2], None) for e in near if e[0] > bar and e[1] < serial)
+        for entries in self._resting.values() if highest >= 0 else ():
+            lines.update(dict.fromkeys(_up_to(entries, highest)))
         return lines
 
     def _helped_by(self, node: Node) -> list[Line]:
@@ -147,7 +136,7 @@ class Restless:
         borrowers = borrowers_on(ledger, [node])
         if not borrowers and not any(claim.revoked for claim in node.claims.values()):
             return []
-        lines = list(self._privileged)
+        lines: list[Line] = []
         ranked: list[tuple[int, Resources]] = []
         for victim in borrowers:
             top, grant = ledger.roles[victim.spec.role].path[-1], victim.placed
@@ -157,36 +146,33 @@ class Restless:
             without = self._shares.held_share((top, False), charged(ledger, grant).amounts, -1)
             ranked.append((without, physical(grant)))
         ranked.sort(key=lambda victim: victim[0], reverse=True)
-        for demand, resting in self._resting.items():
-            if (bar := _bar(node, demand, ranked)) is not None:
-                lines += (entry[2] for entry in _up_to(resting.entries, bar))
-                lowest = resting.passed_over[0] if resting.passed_over else bar
-                resting.passed_over = min(lowest, bar), next(self._serials)
+        free, rungs = node.future_view().free, []
+        for share_without, freed in ranked:
+            free = dict(free)
+            add_amounts(free, freed.items)
+            rungs.append((share_without, free))
+        for demand, entries in self._resting.items():
+            wanted = demand.physical.items
+            if fits_in(wanted, free):
+                lines += self._privileged.get(demand, ())
+                # The last victim that it needs has the lowest share, and sets the bar.
+                bar = next((share for share, room in rungs if fits_in(wanted, room)), -1)
+                lines += _up_to(entries, bar)
         return lines
 
     def _forget(self, line: Line) -> None:
-        self._privileged.pop(line, None)
         self._watchful.pop(line, None)
         if (entry := self._entries.pop(line, None)) is not None:
-            self._outshared.discard(entry)
-            entries = self._resting[line.demand].entries
+            self._privileged.get(line.demand, {}).pop(line, None)
+            entries = self._resting[line.demand]
             entries.remove(entry)
             if not entries:
                 del self._resting[line.demand]
+                self._privileged.pop(line.demand, None)
 
     def _clear_noticed(self) -> None:
         self._nodes, self._eased, self._risen, self._lines = {}, {}, {}, {}
 
 
-def _bar(node: Node, demand: Demand, ranked: list[tuple[int, Resources]]) -> int | None:
-    """The most that a claimant's share may be if it is to clear this node for the demand."""
-    free = dict(node.future_view().free)
-    for share_without, freed in ranked:
-        add_amounts(free, freed.items)
-        if fits_in(demand.physical.items, free):
-            return share_without
-    return None
-
-
-def _up_to(entries: Iterable[_Entry], share: int) -> Iterable[_Entry]:
-    return takewhile(lambda entry: entry[0] <= share, entries)
+def _up_to(entries: Iterable[_Entry], share: int) -> list[Line]:
+    return [entry[2] for entry in takewhile(lambda entry: entry[0] <= share, entries)]

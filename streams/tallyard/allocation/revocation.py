@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallyard.allocation.domains import Domains, Slots
+from tallyard.allocation.exposure import Exposure
 from tallyard.allocation.fitter import Fitter
 from tallyard.allocation.gangs import gang_tiers
 from tallyard.allocation.lifecycle import LifeCycle
@@ -15,10 +16,11 @@ from tallyard.allocation.request import Request, Spot
 from tallyard.allocation.rights import Rights
 from tallyard.allocation.round import Round
 from tallyard.allocation.shares import Shares
-from tallyard.allocation.victims import Plan, all_borrowers, borrowers_on
+from tallyard.allocation.victims import Plan, all_borrowers, borrowers_of, borrowers_on
 from tallyard.ledger import accounts
 from tallyard.ledger.claim import ClaimState
 from tallyard.ledger.node import Node
+from tallyard.ledger.roles import Role
 from tallyard.model.notes import DropHold, Hold
 from tallyard.model.resources import NOTHING, Resources
 from tallyard.placement.demand import Demand
@@ -48,10 +50,10 @@ class Revoker:
         self._index = index
         self._domains = domains
         self._life_cycle = life_cycle
+        self._exposure = Exposure(self._ledger, shares)
         self.expecting: list[ClaimState] = []
         """Claims that will fit in what others' victims free. They hold it only while revocation
         is being decided, so that nobody revokes twice for the same room or counts on it twice."""
-        self.was_outshared = False
         self.was_over_limit = False
         """Whether the last claim tried may revoke its own role's borrowers once it does not fit."""
 
@@ -67,11 +69,8 @@ class Revoker:
         priority = min(member.spec.priority for member in members)
         rights = Rights(self._ledger, self._shares, role, priority, charge)
         if head.spec.gang is None:
-            plan = self._plan_single(self._fitter.request(head), rights, suspects)
-        else:
-            plan = self._plan_gang(members, charge, rights)
-        self.was_outshared = rights.was_outshared
-        return plan
+            return self._plan_single(self._fitter.request(head), rights, suspects)
+        return self._plan_gang(members, charge, rights)
 
     def carry_out(self, plan: Plan) -> None:
         if not plan.victims:
@@ -146,7 +145,8 @@ class Revoker:
             self.was_over_limit = bool(limited.borrowers or limited.leaving)
             if not self.was_over_limit or self._fits_but_for_quota(request.claim):
                 return None
-        if not _may_be_owner(request) and not rights.may_outrank_anyone():
+        tops = None if _may_be_owner(request) else rights.rival_tops(self._exposure)
+        if tops == []:
             return None
         allowed = self._index.could_yield(request.demand)
         plan: Plan | None = None
@@ -157,7 +157,7 @@ class Revoker:
             )
         ):
             plan = self._new_plan(rights)
-            if not plan.seat_by_revoking(request, self._borrowers(allowed), allowed):
+            if not plan.seat_by_revoking(request, self._borrowers(allowed, tops), allowed):
                 plan = None
         if (plan or request.may_be_entitled) and rights.stays_within_limit([]):
             for node in self._leaving_nodes(allowed):
@@ -224,11 +224,14 @@ class Revoker:
         plan.spare_the_needless()
         return plan if rights.stays_within_limit(plan.gone) else None
 
-    def _borrowers(self, allowed: NDArray[np.bool_]) -> Iterable[ClaimState]:
+    def _borrowers(
+        self, allowed: NDArray[np.bool_], tops: list[Role] | None = None
+    ) -> Iterable[ClaimState]:
+        """At least those on the allowed nodes, of the given top roles if any are given."""
         slots = np.flatnonzero(allowed)
-        if len(slots) * 16 > len(allowed):
-            return all_borrowers(self._ledger)
-        return borrowers_on(self._ledger, self._domains.nodes(slots))
+        if len(slots) * 16 <= len(allowed):
+            return borrowers_on(self._ledger, self._domains.nodes(slots))
+        return all_borrowers(self._ledger) if tops is None else borrowers_of(self._ledger, tops)
 
     def _leaving_nodes(self, allowed: NDArray[np.bool_]) -> list[Node]:
         nodes = {self._ledger.nodes[c.placed.node] for c in self._ledger.leaving.values()}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from tallyard.allocation.exposure import Exposure
 from tallyard.allocation.shares import Party, Shares, rivals
 from tallyard.ledger.accounts import charged
 from tallyard.ledger.claim import ClaimState
@@ -22,21 +23,15 @@ class Rights:
         self._priority = priority
         self._charge = charge
         self._standing: dict[Role, tuple[Party, int] | None] = {}
-        self.was_outshared = False
-        """Whether a victim was spared for its role's share, which could rise."""
 
-    def may_outrank_anyone(self) -> bool:
-        """Whether fairness or priority could be a reason, judged by roles alone."""
-        ledger = self._ledger
-        for role in map(ledger.roles.__getitem__, ledger.borrowing_roles):
-            if role is self._role:
-                if min(ledger.borrowers) < self._priority:
-                    return True
-            elif self._against(role) is not None:
-                return True
-            else:
-                self.was_outshared = True
-        return False
+    def rival_tops(self, exposure: Exposure) -> list[Role]:
+        """The top roles under which fairness or priority could find it a victim."""
+        own = self._role.path[-1]
+        share = self._shares.held_share((own, False), self._charge.amounts)
+        tops = [top for top in exposure.at_least(share) if top is not own]
+        if own.borrowers and (own.children or min(self._ledger.borrowers) < self._priority):
+            tops.append(own)
+        return tops
 
     def reason(self, victim: ClaimState, entitled: bool) -> str | None:
         """For revoking this victim's gang and no other."""
@@ -48,7 +43,6 @@ class Rights:
             return "priority" if all(m.spec.priority < self._priority for m in members) else None
         if self._against(role) is not None and self.is_fair(self._ledger.gang_of(victim)):
             return "fairness"
-        self.was_outshared = True
         return None
 
     def is_fair(self, victims: Iterable[ClaimState]) -> bool:
@@ -62,12 +56,10 @@ class Rights:
                 if standing is None:
                     return False
                 add_amounts(parties.setdefault(standing[0], (standing[1], {}))[1], amounts.items())
-        fair = all(
+        return all(
             mine <= self._shares.held_share(party, amounts, -1)
             for party, (mine, amounts) in parties.items()
         ) and self._guarantees_are_kept(lost)
-        self.was_outshared |= not fair
-        return fair
 
     def stays_within_limit(self, victims: Iterable[ClaimState]) -> bool:
         limited = [level for level in self._role.path if level.limit]

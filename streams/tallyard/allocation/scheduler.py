@@ -105,6 +105,8 @@ class Scheduler:
                     changes.touched.update((ledger.nodes[name], None) for name in member.aside)
         ready = [name for node in changes.freed for name in node.holds] if ledger.holding else []
         self._catch_up()
+        if changes.touched:
+            self._wake_obstructed()
         if changes.policy:
             self._waitlist.open_all()
             self.guard.watch(self._waitlist.lines.values())
@@ -200,6 +202,10 @@ class Scheduler:
             self._restless.notice(lines=waitlist.renewed)
             waitlist.renewed.clear()
 
+    def _wake_obstructed(self) -> None:
+        if lines := self._parking.wake_obstructed():
+            self._restless.notice(lines=lines)
+
     def _guard(self) -> None:
         self._catch_up()
         self.guard.set_nodes_aside()
@@ -240,7 +246,10 @@ class Scheduler:
         else:
             request, seating = self._find_carefully(head)
         if not seating:
-            self._parking.park(line, request)
+            if self._is_obstructed(head):
+                self._parking.park_obstructed(line)
+            else:
+                self._parking.park(line, request)
             return False
         if only_entitled and not all(spot.entitled for _, spot in seating):
             return False
@@ -250,9 +259,16 @@ class Scheduler:
         self._grant(seating)
         self._waitlist.leave(head)
         self._catch_up()
+        self._wake_obstructed()
         if had_nodes_aside:
             self.guard.set_nodes_aside()
         return True
+
+    def _is_obstructed(self, head: ClaimState) -> bool:
+        return any(
+            member.spec.device_claims and self.placer.obstacle(self.fitter.request(member))
+            for member in self._ledger.gang_of(head)
+        )
 
     def _find_carefully(
         self, head: ClaimState, refused: Seating | None = None
@@ -324,14 +340,15 @@ class Scheduler:
             members = [member for member in ledger.gang_of(head) if member.grant is None]
             plan = revoker.plan(members, suspects)
             if plan is None:
-                outshared = revoker.was_outshared
-                restless.rest(line, self._may_be_entitled(line), outshared, revoker.was_over_limit)
+                restless.rest(line, self._may_be_entitled(line), revoker.was_over_limit)
                 continue
             revoker.carry_out(plan)
             if plan.victims:
                 self._have_revoked[head] = None
-                restless.notice(risen=[line.role])
+            restless.notice(risen=[line.role])
             self._catch_up()
+            if plan.victims:
+                self._wake_obstructed()
             if any(victim.grant is None for victim in plan.victims):
                 break  # one was in prebind, so its room is free already: bind first
         self._expected = set(revoker.expecting)

@@ -5,7 +5,7 @@ totals stay below 2**86 and weights below 2**30, so these order exactly as the f
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tallyard.allocation.guarantees import Guarantees
 from tallyard.ledger.ledger import Ledger
@@ -29,6 +29,7 @@ class Shares:
         self._known: dict[Role, int] = {}
         self._totals: Amounts = {}
         self._orders: list[FairOrder] = []
+        self._changed_tops: dict[Role, None] | None = None
         self.guarantees = Guarantees(count_offers=False)
         self.guarantees_after_offers = Guarantees(count_offers=True)
         ledger.changes.roles.update(dict.fromkeys(ledger.tree.guaranteed.values()))
@@ -42,7 +43,7 @@ class Shares:
         totals = dict(self._ledger.totals)
         add_amounts(totals, self._ledger.inventory.totals.items())
         if totals != self._totals:
-            self._totals = totals
+            self._totals, self._changed_tops = totals, None
             self._known.clear()
             for order in self._orders:
                 order.stale.update(dict.fromkeys(order.population))
@@ -61,9 +62,19 @@ class Shares:
             if ledger.tree.guaranteed or self.guarantees.owed:
                 self.guarantees.refresh(role)
                 self.guarantees_after_offers.refresh(role)
+        if self._changed_tops is not None:
+            self._changed_tops.update((role.path[-1], None) for role in changed)
+            if len(self._changed_tops) > 2 * len(ledger.roles):
+                self._changed_tops = None
         changed.clear()
         if len(self._known) > 2 * len(ledger.roles):
             self._known.clear()
+
+    def take_changed_tops(self) -> Iterable[Role] | None:
+        """The top roles whose share may have changed since the last call; None if all."""
+        self.sync()
+        changed, self._changed_tops = self._changed_tops, {}
+        return changed
 
     def share(self, role: Role) -> int:
         share = self._known.get(role)

@@ -19,6 +19,7 @@ from tallyard.allocation.rights import Rights
 from tallyard.ledger.claim import ClaimState
 from tallyard.ledger.ledger import Ledger
 from tallyard.ledger.node import Node
+from tallyard.ledger.roles import Role
 from tallyard.ledger.room import Room
 from tallyard.model.resources import fits_in
 from tallyard.model.values import role_is_within
@@ -77,13 +78,13 @@ class Plan:
             node = self._ledger.nodes[victim.placed.node]
             if not allowed[node.slot] or victim in self._gone:
                 continue
-            if found is not None and (patience := patience - 1) < 0:
-                break
             if node not in entitled:
                 entitled[node] = self._is_entitled(request, node)
             tally = tallies.setdefault(node, {})
             if not self._add_victim(request, victim, tally, entitled[node]):
                 continue
+            if found is not None and (patience := patience - 1) < 0:
+                break
             if best := self._settle(picky, request, node, tally):
                 found = best
                 if self._fit(picky, node, best[1]):
@@ -236,4 +237,18 @@ def borrowers_on(ledger: Ledger, nodes: Iterable[Node]) -> list[ClaimState]:
         for claim in node.claims.values()
         if claim.name in ledger.borrowers.get(claim.spec.priority, ())
     ]
-    return sorted(found, key=lambda claim: (claim.spec.priority, -claim.placed.seq))
+    return sorted(found, key=_victim_order)
+
+
+def borrowers_of(ledger: Ledger, tops: list[Role]) -> Iterable[ClaimState]:
+    """In the order of `all_borrowers`. Where they are many, the first few cost little."""
+    if sum(len(top.borrowers) for top in tops) * 8 > sum(map(len, ledger.borrowers.values())):
+        chosen, roles = set(tops), ledger.roles
+        return (c for c in all_borrowers(ledger) if roles[c.spec.role].path[-1] in chosen)
+    return sorted(
+        (ledger.claims[name] for top in tops for name in top.borrowers), key=_victim_order
+    )
+
+
+def _victim_order(claim: ClaimState) -> tuple[int, int]:
+    return claim.spec.priority, -claim.placed.seq

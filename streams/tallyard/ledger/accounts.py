@@ -149,7 +149,6 @@ def add_borrower(state: State, claim: ClaimState) -> None:
     grant = claim.placed
     if grant.tier != "firm" and (grant.resources is not grant.scavenged or grant.allocations):
         state.borrowers.setdefault(claim.spec.priority, {})[claim.name] = claim
-        add_amounts(state.borrowing_roles, ((grant.role, 1),))
         for level in state.roles[grant.role].path:
             level.borrowers[claim.name] = None
         state.changes.borrowed[state.nodes[grant.node]] = None
@@ -161,7 +160,6 @@ def remove_borrower(state: State, claim: ClaimState) -> None:
         del peers[claim.name]
         if not peers:
             del state.borrowers[claim.spec.priority]
-        add_amounts(state.borrowing_roles, ((claim.spec.role, -1),))
         for level in state.roles[claim.spec.role].path:
             del level.borrowers[claim.name]
 

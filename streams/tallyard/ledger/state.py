@@ -62,8 +62,6 @@ class State:
         self.gangs: dict[str, dict[str, ClaimState]] = {}
         self.borrowers: dict[int, dict[str, ClaimState]] = {}
         """Claims that could be revoked for another, by priority, each in the order of grant."""
-        self.borrowing_roles: dict[str, int] = {}
-        """How many of those each role has, its children's aside."""
         self.leaving: dict[str, ClaimState] = {}
         """Claims that are revoked and not yet released."""
         self.holding: dict[str, ClaimState] = {}
