@@ -240,7 +240,7 @@ class Site:
             if (devices_of(claim), users) != used.get(name, (set(), set())):
                 yield f"ResourceClaim {name} has {claim['status']}; the ledger, {used.get(name)}"
             if bool(claim["metadata"].get("finalizers")) != (name in used):
-                yield f"ResourceClaim {name} has the finalizers {claim['metadata'].get('finalizers')}"
+                yield f"ResourceClaim {name} has the finalizer without an allocation, or lacks it"
         numbered += [device for claim in claims.values() for device in devices_of(claim)]
         if len(set(numbered)) < len(numbered):
             yield f"a device is given twice: {numbered}"
