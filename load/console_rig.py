@@ -4,6 +4,7 @@ import math
 import random
 import subprocess
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -41,18 +42,19 @@ def busy_cluster(nodes: int, seed: int = 1) -> Iterator[Record]:
     """Six hours in which five roles' demand swings, and rises until claims have to wait."""
     chance, numbers, loop = random.Random(seed), count(1), ClosedLoop(release_after_ms=None)
     devices = nodes * DEVICES_PER_NODE
-    asked: list[tuple[str, int, int]] = []
+    asked: Counter[str] = Counter()
+    ending: Counter[tuple[str, int]] = Counter()
 
     def claims(step: int) -> Iterator[JsonEvent]:
         for phase, (role, guaranteed) in enumerate(GUARANTEES.items()):
             swing = 1 + 0.4 * math.sin(step / 22 + phase * 1.7)
             wanted = devices * max(guaranteed, 0.16) * swing * min(1.15, 0.4 + step / 180)
-            wanted -= sum(size for who, size, end in asked if who == role and end > step)
-            while wanted > 0:
+            asked[role] -= ending.pop((role, step), 0)
+            while asked[role] < wanted:
                 [size] = chance.choices(SIZES, SIZE_WEIGHTS)
                 steps = chance.randint(1, 2 * MEAN_RUN_STEPS)
-                asked.append((role, size, step + steps))
-                wanted -= size
+                asked[role] += size
+                ending[role, step + steps] += size
                 name = f"{role.rpartition('/')[2]}-{next(numbers)}"
                 yield ppu_claim(name, size, role) | {"run_ms": steps * STEP_MS}
 

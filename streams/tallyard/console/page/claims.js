@@ -150,5 +150,5 @@ function history(steps) {
       joined([node && nodeLink(node), other && claimLink(other)].filter(Boolean)),
     ];
   });
-  return table(["When", ">After", "What", "Detail", "See"], rows);
+  return table(["When", "After", "What", "Detail", "See"], rows);
 }

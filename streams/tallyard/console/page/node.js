@@ -67,7 +67,7 @@ function details(node) {
   const amounts = resources(Object.fromEntries(supply.map((use) => [use.resource, use.scavenged_supply])));
   const heldFor = new Set(node.banks.flatMap((bank) => bank.devices.flatMap((each) => each.held_for)));
   const failed = node.banks.flatMap(({ resource, devices }) =>
-    devices.filter((each) => !each.healthy).map((each) => `${shortName(resource)} ${each.number}`),
+    devices.filter((each) => !each.healthy).map((each) => `${shortName(resource)} #${each.number}`),
   );
   return facts([
     ["Labels", labels.length ? h("span.chips", null, labels) : "none"],
@@ -85,7 +85,7 @@ function details(node) {
 
 export function deviceNumbers(devices) {
   const banks = Object.entries(devices ?? {});
-  return banks.map(([name, numbers]) => `${shortName(name)} ${numbers.join(", ")}`).join("; ");
+  return banks.map(([name, numbers]) => `${shortName(name)} #${numbers.join(", #")}`).join("; ");
 }
 
 function claimTable(node, claims) {

@@ -63,6 +63,8 @@ function cards({ nodes, total }, by) {
   return h(nodes.length > FEW_CARDS ? "div.tiles" : "div.tiles.large", null, tiles);
 }
 
+const tierSamples = (role) => ["firm", "lent"].map((tier) => cell({ state: "bound", role, tier }, "role"));
+
 /** Only what is on the map; the roles that hold most come first. */
 function legend(nodes, by, isDense) {
   const [sizes, states, tiers] = [new Map(), new Set(), new Set()];
@@ -96,7 +98,7 @@ function legend(nodes, by, isDense) {
     h(
       "span.legend.marks",
       null,
-      isLent && [plain({ state: "bound" }, "firm"), plain({ state: "bound", tier: "lent" }, "lent")],
+      isLent && key(tierSamples(largest[0]), "firm is solid, lent is faint"),
       marked.map((state) => plain({ state }, STATE_WORDS[state])),
       isDense && nodes.some((node) => node.drained) && key(h("i.cell.outline"), "drained"),
       nodes.some((node) => node.cpu) && key(h("i.cell.strip"), "CPU of a node with no device"),
