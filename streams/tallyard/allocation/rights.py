@@ -1,6 +1,6 @@
 """When a waiting claim, or gang, has the right to revoke another."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from tallyard.allocation.exposure import Exposure
 from tallyard.allocation.shares import Party, Shares, rivals
@@ -23,6 +23,7 @@ class Rights:
         self._priority = priority
         self._charge = charge
         self._standing: dict[Role, tuple[Party, int] | None] = {}
+        self._fair: dict[Hashable, bool] = {}
 
     def rival_tops(self, exposure: Exposure) -> list[Role]:
         """The top roles under which fairness or priority could find it a victim."""
@@ -41,9 +42,12 @@ class Rights:
         if role is self._role:
             members = self._ledger.gang_of(victim)
             return "priority" if all(m.spec.priority < self._priority for m in members) else None
-        if self._against(role) is not None and self.is_fair(self._ledger.gang_of(victim)):
-            return "fairness"
-        return None
+        if self._against(role) is None:
+            return None
+        alike = victim if victim.spec.gang else (role, charged(self._ledger, victim.placed))
+        if alike not in self._fair:
+            self._fair[alike] = self.is_fair(self._ledger.gang_of(victim))
+        return "fairness" if self._fair[alike] else None
 
     def is_fair(self, victims: Iterable[ClaimState]) -> bool:
         """Whether each other role, without its victims, still has the higher share and its

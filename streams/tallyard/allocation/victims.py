@@ -21,7 +21,6 @@ from tallyard.ledger.ledger import Ledger
 from tallyard.ledger.node import Node
 from tallyard.ledger.roles import Role
 from tallyard.ledger.room import Room
-from tallyard.model.resources import fits_in
 from tallyard.model.values import role_is_within
 
 FURTHER_VICTIMS = 512
@@ -180,9 +179,9 @@ class Plan:
         despite_set_aside: bool = False,
     ) -> Spot | None:
         extra = [m for m in self._members(victims) if m.placed.node == node.name]
-        room = self._room(node, extra)
-        if not fits_in(request.demand.physical.items, room.free):
+        if not self._gone and not _frees_enough(request, node, extra):
             return None
+        room = self._room(node, extra)
         spec = request.claim.spec
         gone: tuple[ClaimState, ...] = ()
         if spec.host_ports or spec.device_claims:
@@ -222,6 +221,16 @@ class Plan:
     def _members(self, victims: Iterable[ClaimState]) -> list[ClaimState]:
         gangs = map(self._ledger.gang_of, victims)
         return [member for gang in gangs for member in gang if member.grant and not member.revoked]
+
+
+def _frees_enough(request: Request, node: Node, victims: list[ClaimState]) -> bool:
+    """A quick test of amounts alone, which most sets of victims fail."""
+    free = node.future_view().free
+    for name, amount in request.demand.physical.items:
+        freed = [victim.spec.resources.amounts.get(name, 0) for victim in victims]
+        if free.get(name, 0) + sum(freed) < amount:
+            return False
+    return True
 
 
 def all_borrowers(ledger: Ledger) -> Iterator[ClaimState]:

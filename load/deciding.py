@@ -1,0 +1,127 @@
+"""The engine's time for a claim: beside kube-scheduler's, and as the pool and its backlog grow.
+
+The time covers the claim's share of everything: checking it, fair order, node, devices, ledger,
+the round's hash, and the release that made room for it.
+"""
+
+import argparse
+import random
+from itertools import islice
+
+from load.engine_rig import engine_after, rounds_of, seconds_for
+from load.kubernetes_scheduler import algorithm_seconds
+from load.results import at_least, at_most, report
+from tallyard.formats.traces import openb_events
+from tallyard.simulation.synthetic import Churn, ppu_claim
+
+SLICE_EVENTS, SLICES = 2000, 10
+BASE = "1,000 nodes"
+SAME = 1.1
+"""Costs within a tenth of each other count as the same."""
+
+
+class Subject:
+    """A pool under churn."""
+
+    def __init__(self, fill, next_event, round_events=200):
+        self.engine, self.next_event = engine_after(fill), next_event
+        self.round_events = round_events
+        self.seconds = self.binds = 0
+        for _ in range(SLICES):
+            self.run_slice()
+        self.take_microseconds()
+
+    def run_slice(self):
+        events = (self.next_event() for _ in range(SLICE_EVENTS))
+        seconds, binds = seconds_for(self.engine, rounds_of(events, self.round_events))
+        self.seconds, self.binds = self.seconds + seconds, self.binds + binds
+
+    def take_microseconds(self):
+        cost, self.seconds, self.binds = self.seconds / self.binds * 1e6, 0, 0
+        return cost
+
+
+def synthetic(nodes, more=(), round_events=200):
+    churn = Churn(nodes)
+    return Subject((e for part in (churn.filling(), more) for e in part), churn.next, round_events)
+
+
+def backlog(count):
+    """Claims that keep waiting while the load stays at 90%: half over their role's limit, and
+    half of 50 shapes that need more memory than any node has."""
+    yield {"type": "role", "role": "capped", "limit": {"cpu": 1}}
+    for number in range(count):
+        claim = ppu_claim(f"waits-{number}", 2 ** (number // 2 % 5), f"team-{number // 2 % 20}")
+        if number % 2:
+            yield claim | {"role": "capped"}
+        else:
+            yield claim | {"resources": claim["resources"] | {"memory": f"{3 + number % 100}Ti"}}
+
+
+def quotas():
+    for number in range(20):
+        amounts = {"guarantee": {"alibabacloud.com/ppu": 400}, "limit": {"cpu": 50_000}}
+        yield {"type": "role", "role": f"team-{number}", "weight": 1 + number % 3, **amounts}
+
+
+def openb(nodes_file, pods_file):
+    """The trace's pods up to 90% of its GPUs; then one ends at random for each one drawn anew."""
+    events = list(openb_events(nodes_file, pods_file, fill=True))
+    nodes = [event for event in events if event["type"] == "node_up"]
+    pods = [event for event in events if event["type"] == "claim"]
+    chance, live = random.Random(0), []
+    room = 0.9 * sum(map(gpus, nodes))
+
+    def churn():
+        nonlocal room
+        for number in range(10**9):
+            while room <= 0:
+                ended = live.pop(chance.randrange(len(live)))
+                room += gpus(ended)
+                yield {"type": "release", "claim": ended["claim"]}
+            live.append(chance.choice(pods) | {"claim": f"pod-{number}"})
+            room -= gpus(live[-1])
+            yield live[-1]
+
+    stream = churn()
+    return Subject([*nodes, *islice(stream, len(pods))], stream.__next__)
+
+
+def gpus(event):
+    return float(event["resources"].get("nvidia.com/gpu", 0))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--largest", type=int, default=100_000, help="nodes")
+    parser.add_argument("--openb", nargs=2, metavar=("NODES.csv", "PODS.csv"))
+    parser.add_argument("--no-peer", action="store_true", help="leave kube-scheduler out")
+    options = parser.parse_args()
+    largest = f"{options.largest:,} nodes"
+    subjects = {
+        BASE: synthetic(1000),
+        largest: synthetic(options.largest),
+        "10,000 waiting": synthetic(1000, backlog(10_000)),
+        "guarantees and limits": synthetic(1000, quotas()),
+        "one event a round": synthetic(1000, round_events=1),
+    } | ({"openb": openb(*options.openb)} if options.openb else {})
+    runs = [measure(subjects, None if options.no_peer else seed) for seed in range(options.runs)]
+    targets = {largest: at_most(2), "10,000 waiting": at_most(SAME), "openb": at_most(2)}
+    targets = {f"{name} / {BASE}": target for name, target in targets.items()}
+    report(runs, targets | {f"kube-scheduler / {BASE}": at_least(50)})
+
+
+def measure(subjects, peer_seed):
+    for _ in range(SLICES):
+        for subject in subjects.values():
+            subject.run_slice()
+    costs = {name: subject.take_microseconds() for name, subject in subjects.items()}
+    if peer_seed is not None:
+        costs["kube-scheduler"] = algorithm_seconds(seed=peer_seed) * 1e6
+    figures = {f"microseconds a claim, {name}": cost for name, cost in costs.items()}
+    return figures | {f"{n} / {BASE}": cost / costs[BASE] for n, cost in costs.items() if n != BASE}
+
+
+if __name__ == "__main__":
+    main()
