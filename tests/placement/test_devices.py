@@ -13,7 +13,6 @@ from tallyard.placement.devices import (
     choose_devices,
     device_details,
     is_best_set,
-    link_weight,
     nearest_nics,
 )
 from tests.support.needs import ROOT, shared_path
@@ -171,8 +170,6 @@ def test_details_follow_the_devices_order():
     assert device_details(bank, (9, 0)) == ((1, 0), ("j", "a"))
     assert device_details(bank, (40,)) == ((), ())
     assert nearest_nics(bank, (9, 8, 0)) == ("mlx5_bond_2", "mlx5_bond_0")
-    assert link_weight(bank, (0, 1, 2)) == 210 + 110 + 110
-    assert link_weight(bank_of(wired(3, lambda a, b: 0.1)), (0, 1, 2)) == 0.3
 
 
 def test_tables_are_bounded_under_ever_new_wirings():

@@ -49,7 +49,9 @@ class History:
         self.count = 0
         fixed = {"estimator": "fixed", "resources": {"cpu": 4}}
         weights = {"cpu": 0.5, GPU: 3}
-        self.send(dict(type="pool", placement=placement, weights=weights, oversubscription=fixed))
+        self.send(
+            {"type": "pool", "placement": placement, "weights": weights, "oversubscription": fixed}
+        )
 
     def pick(self, *choices):
         return self.random.choice(choices)

@@ -14,7 +14,9 @@ def test_each_stranded_device_has_its_cause():
     names = ["drained", "failed", "no-cpu", "no-memory", "sliver", "fine"]
     pool.send(*(node(name, {"cpu": 16, "memory": "16Gi", GPU: 4}) for name in names))
     pool.send({"type": "node_drain", "node": "drained"})
-    pool.send(dict(type="device_health", node="failed", resource=GPU, device=3, healthy=False))
+    pool.send(
+        {"type": "device_health", "node": "failed", "resource": GPU, "device": 3, "healthy": False}
+    )
     adopt(pool, "a", "no-cpu", {"cpu": 14})
     adopt(pool, "b", "no-memory", {"memory": "12Gi"})
     adopt(pool, "c", "sliver", {"cpu": 1.6, "memory": "1.6Gi", GPU: 0.8})

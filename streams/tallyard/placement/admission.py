@@ -44,7 +44,7 @@ class _Column:
     def among(self, values: Iterable[Hashable]) -> Flags:
         wanted = [self.numbers[value] for value in values if value in self.numbers]
         if len(wanted) <= 1:
-            return np.equal(self.codes, wanted[0] if wanted else -1)  # type: ignore[no-any-return]
+            return np.equal(self.codes, wanted[0] if wanted else -1)
         table = np.zeros(len(self.numbers), np.bool_)
         table[wanted] = True
         return table.take(self.codes)

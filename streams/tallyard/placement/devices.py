@@ -1,9 +1,7 @@
 """Which of a node's devices a claim gets."""
 
 from collections.abc import Sequence
-from fractions import Fraction
 from functools import lru_cache
-from itertools import combinations
 from typing import NamedTuple, cast
 
 from tallyard.ledger.room import Bank
@@ -143,18 +141,3 @@ def nearest_nics(bank: Bank, devices: tuple[int, ...]) -> tuple[str, ...]:
     """The NIC nearest each device, in their order, without repeats."""
     nics = bank.wiring.layout.nics if bank.wiring else ()
     return tuple(dict.fromkeys(nics[device] for device in devices if device < len(nics)))
-
-
-def link_matrix(bank: Bank) -> tuple[tuple[int | float, ...], ...]:
-    """Pair weights, a row for each device; empty if the node gave none."""
-    wiring = bank.wiring
-    return wiring.layout.graph.weights if wiring and (wiring.links or wiring.text) else ()
-
-
-def link_weight(bank: Bank, devices: tuple[int, ...]) -> int | float:
-    """The sum of their pair weights; a float only if the node gave fractional weights."""
-    matrix = link_matrix(bank)
-    known = [device for device in devices if device < len(matrix)]
-    weights = [matrix[first][second] for first, second in combinations(known, 2)]
-    total = sum(w if isinstance(w, int) else Fraction(str(w)) for w in weights)
-    return int(total) if total == int(total) else float(total)

@@ -43,10 +43,11 @@ class _Form:
             self.blank[self.entries[name] + at.CARDS * count] = len(self.blank)
             self.blank[self.entries[name] + at.BEST * count] = _EVERY_SIZE
             self.blank += [0] * devices
-        fields = (at.WHOLE, at.SHARED, at.BEST, at.CARDS)
+        whole, shared, best, cards = (f * count for f in (at.WHOLE, at.SHARED, at.BEST, at.CARDS))
         self.banks = tuple(
-            (name, graph, (1 << devices) - 1, *(self.entries[name] + f * count for f in fields))
+            (name, graph, (1 << devices) - 1, own + whole, own + shared, own + best, own + cards)
             for name, devices, graph in banks
+            for own in [self.entries[name]]
         )
 
 

@@ -16,7 +16,7 @@ _NO_MORE_CLAIMS = 64
 @helper
 def field(rows: Words, row: int, which: int) -> int:
     """Where that field of the row starts."""
-    return row + at.ROW_HEAD + which * rows[row + at.RESOURCES]
+    return row + at.ROW_HEAD + which * int(rows[row + at.RESOURCES])
 
 
 @helper
@@ -57,7 +57,7 @@ def _bank_waste(
     starved = _unfed(usable, cpu, outlook[part + at.CPU_PER_SHARE])
     starved = max(starved, _unfed(usable, memory, outlook[part + at.MEMORY_PER_SHARE]))
     at_risk = _unfed(usable, cpu, outlook[part + at.ALL_CPU_PER_SHARE])
-    return unfit // 2 + 2 * left_over + starved * at.ONE + at_risk * (at.ONE // 16)
+    return int(unfit // 2 + 2 * left_over + starved * at.ONE + at_risk * (at.ONE // 16))
 
 
 @helper
@@ -69,7 +69,7 @@ def _cost_of_entering(rows: Words, row: int, entry: int, slot: int, outlook: Wor
     kept_back = crowd == 1 and slot % _KEPT_BACK == _KEPT_BACK - 1
     if kept_back and devices >= outlook[part + at.SMALLEST_SET]:
         cost += devices * UNIT * at.ONE
-    return cost
+    return int(cost)
 
 
 @helper
