@@ -27,7 +27,7 @@ def on_claim(state: State, event: Claim) -> None:
     if event.claim not in state.claims:
         state.arrivals += 1
         enter(state, ClaimState(event, state.arrivals, state.time))
-        state.claim_sizes.observe(event)
+        state.claim_sizes.observe(event, len(state.nodes))
 
 
 def enter(state: State, claim: ClaimState) -> None:
@@ -51,6 +51,7 @@ def end(state: State, claim: ClaimState) -> None:
         set_due(state, claim, None)
     if claim.grant is not None:
         accounts.unplace(state, claim)
+        state.claim_sizes.ended += 1
     else:
         _stop_waiting(state, claim)
         state.changes.queue[claim] = None
