@@ -29,7 +29,9 @@ from tallyard.simulation.closed_loop import ClosedLoop
 from tallyard.simulation.outcome import Outcome, percentile
 
 POOL = "default"
-MINUTE_MS, HOUR_MS, DAY_MS = 60_000, 3_600_000, 86_400_000
+HOUR_MS, DAY_MS = 3_600_000, 86_400_000
+STEP_MS = 600_000
+"""Batch claims arrive, and end, at these steps, which keeps a month's rounds few."""
 GRACE_MS = Settings().grace_ms
 TARGET_USE = 0.95
 WAIT, LATER_WAIT = "service wait, 99th percentile, s", "  of those that came after the start, s"
@@ -63,7 +65,7 @@ def batch_claims(pods: list[Job], seed: int) -> Iterator[Claim]:
         pod = random.choice(pods)
         yield replace(
             pod.claim,
-            run_ms=max(round(((pod.end or 0) - pod.start) / MINUTE_MS), 1) * MINUTE_MS,
+            run_ms=max(round(((pod.end or 0) - pod.start) / STEP_MS), 1) * STEP_MS,
             claim=f"batch-{number}",
             time=None,
             role="batch",
@@ -80,13 +82,13 @@ def month(
     )
     # The services come and go when the trace says, so their demand never passes their peak.
     steps = [(event.time or 0, event) for event in traces.timeline(services)]
-    minutes = ((time, None) for time in range(0, end + 1, MINUTE_MS))
+    top_ups = ((time, None) for time in range(0, end + 1, STEP_MS))
     waiting = loop.engine(POOL).ledger.waiting
-    for time, group in groupby(merge(steps, minutes, key=lambda s: s[0]), key=lambda s: s[0]):
+    for time, group in groupby(merge(steps, top_ups, key=lambda s: s[0]), key=lambda s: s[0]):
         if time > end:
             break
         events = [event for _, event in group if event is not None]
-        if batch is not None and time % MINUTE_MS == 0:
+        if batch is not None and time % STEP_MS == 0:
             events += [next(batch) for _ in range(backlog - len(waiting))]
         if events or time == end:
             yield from loop.step(POOL, time, events)
@@ -149,7 +151,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path, help="the folder that holds alibaba-dlrm/ and openb/")
     parser.add_argument("--days", type=float, default=31, help="how much of the trace to run")
-    parser.add_argument("--backlog", type=int, default=200, help="batch claims kept waiting")
+    parser.add_argument("--backlog", type=int, default=300, help="batch claims kept waiting")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
 
@@ -160,7 +162,7 @@ def main() -> None:
     services, pods = (
         [job for job in jobs if GPU in job.claim.resources.amounts] for jobs in (instances, pods)
     )
-    end = round(options.days * DAY_MS / MINUTE_MS) * MINUTE_MS
+    end = round(options.days * DAY_MS / STEP_MS) * STEP_MS
     held = measure(services, None, 0, end)
     lent = measure(services, batch_claims(pods, options.seed), options.backlog, end)
     rows = [(name, round(held[name], 1), round(lent[name], 1)) for name in held]

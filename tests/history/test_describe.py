@@ -2,6 +2,7 @@ import pytest
 
 from tallyard.errors import TallyardError
 from tallyard.history.moment import NOW, Moment, parse_moment
+from tests.support.device_pool import DRIVER, device, request, wish
 from tests.support.journals import (
     HOUR,
     MINUTE,
@@ -67,6 +68,40 @@ def test_a_node_shows_scavenged_supply_apart_from_what_is_physical(journal):
     ]
     assert "scavenged supply fixed by the pool's setting" in printed[9]
     assert {"0-3 day", "4-6 free", "7 FAILED"} <= set(printed)
+
+
+def test_predicted_supply_says_where_it_comes_from(tmp_path):
+    report = {"type": "usage", "node": "n1", "claims": {"idle": {"cpu": 1}}}
+    records = rounds(
+        (0, {"type": "pool", "oversubscription": {"estimator": "usage"}}, node("n1", {"cpu": 8})),
+        (0, claim("idle", {"cpu": 8}, throttleable=True)),
+        *((n * 4 * MINUTE, report) for n in range(35)),
+    )
+    found = tallyard_json("describe", "node", "n1", "--journal", saved(tmp_path / "j", records))
+    [cpu] = found["resources"]
+    assert (cpu["physical"], cpu["bound"], cpu["used"], cpu["free"]) == (8, 8, 1, 0)
+    assert 3.5 <= cpu["scavenged_supply"] <= 7
+    assert found["supply_source"].startswith("predicted from what throttleable claims hold")
+
+
+def test_structured_devices_are_described_explained_and_counted(tmp_path):
+    piece = {"name": "s", "driver": DRIVER, "device_pool": "p", "node": "n1"}
+    piece["devices"] = [device("d0"), device("d1")]
+    records = rounds(
+        (0, {"type": "device_class", "name": "ppu"}, node("n1", {"cpu": 8})),
+        (0, {"type": "device_slice", **piece}),
+        (0, claim("one", {"cpu": 1}, device_claims=[wish("w1", request())])),
+        (0, claim("two", {"cpu": 1}, device_claims=[wish("w2", request(count=2))])),
+        (HOUR, {"type": "tick"}),
+    )
+    journal = "--journal", saved(tmp_path / "j", records)
+    printed = rows(tallyard("describe", "node", "n1", *journal))
+    assert {f"{DRIVER} p d0 w1", f"{DRIVER} p d1 -"} <= set(printed)
+    found = tallyard_json("explain", "two", *journal)
+    assert [test["test"] for test in found["tests"]] == ["structured"]
+    assert found["remedies"][0] == "The release of one would make room on n1."
+    assert tallyard_json("report", *journal)["total"]["hours_by_device"] == {DRIVER: 1}
+    assert tallyard_json("replay", *journal)["replayed"]["device_use"] == 0.5
 
 
 def test_a_pool_shows_what_fits_and_what_is_stranded(journal):

@@ -133,7 +133,7 @@ def test_a_placed_claim_is_explained_as_the_engine_saw_it_then(why):
     later = {"type": "node_down", "node": "n2"}
     found = why([*cluster, role("ml", guarantee={GPU: 2})], claim("x", {GPU: 2}, role="ml"), later)
     assert (found["state"], found["reason"], found["nodes"]) == ("bound", "guarantee", 2)
-    assert found["summary"] == "It was bound on n1 at +1m, after waiting 0ms."
+    assert found["summary"] == "It was bound on n1 at +1m."
     assert "2 nodes could take it" in found["because"][1] and "fullest" in found["because"][1]
     assert found["because"][2].endswith("are as well linked as any on an empty node.")
 

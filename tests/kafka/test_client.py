@@ -1,6 +1,8 @@
 import asyncio
 import json
 import os
+import re
+import subprocess
 import sys
 from contextlib import asynccontextmanager
 
@@ -140,6 +142,26 @@ async def test_a_definite_failure_frees_and_an_unknown_outcome_holds(kafka, clie
     ]
 
 
+class Stopping(Steps):
+    async def revoke(self, attempt, deadline):
+        pass
+
+
+@pytest.mark.parametrize("cause", [{"type": "node_down"}, {"type": "node_drain", "evict": True}])
+async def test_a_stale_revoke_ends_no_new_claim_of_the_same_id(kafka, client, commands, cause):
+    life_cycle = LifeCycle(client, Stopping())
+    async with running(kafka):
+        await client.send(node(), claim("a"), cause | {"node": "n1"})
+        _, revoke = await take(commands, 2)
+        if revoke.reason == "drain":
+            await life_cycle.handle(revoke)
+        await client.send(node(cpu=1), claim("a"))
+        assert brief(await take(commands, 1)) == [("bind", "a")]
+        await life_cycle.handle(revoke)
+        await client.send(claim("b"))
+        assert brief(await take(commands, 1)) == [("pending", "b")]
+
+
 async def test_a_framework_tracks_its_offers_and_claims(kafka, client):
     async with running(kafka), Framework(client, "f", ["ml"]) as framework:
         await client.send(node(cpu=2))
@@ -194,3 +216,20 @@ async def test_the_example_consumer_applies_binds_and_revokes(kafka, client, com
         await client.send({"type": "node_drain", "node": "n1", "evict": True})
         await eventually(is_released)
     assert not devices.parent.exists()
+
+
+async def test_the_programs_in_the_docs_run(kafka, client, tmp_path):
+    programs = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "client.md").read_text(), re.S)
+    printed = []
+    async with running(kafka):
+        for program in programs:
+            (tmp_path / "program.py").write_text(program)
+            async with example(kafka, tmp_path / "program.py") as process:
+                printed.append((await process.communicate())[0].decode())
+                assert process.returncode == 0
+    assert printed == ["train runs on n1\n", "1 train\n", "task runs on n1\n"]
+
+
+def test_the_client_imports_neither_faust_nor_numba():
+    check = "import sys, tallyard.client; sys.exit(bool({'faust', 'numba'} & set(sys.modules)))"
+    subprocess.run([sys.executable, "-c", check], check=True)

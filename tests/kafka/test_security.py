@@ -16,6 +16,8 @@ from tests.kafka.helpers import brief, claim, eventually, node, produce, running
 from tests.support.kafka import Worker, run_tallyard
 from tests.support.needs import ROOT, program
 
+pytestmark = pytest.mark.xdist_group("secure_broker")
+
 PASSWORDS = {user: f"secret-of-{user}" for user in ("worker", "producer", "consumer", "auditor")}
 _MODULE = "org.apache.kafka.common.security.{} required {};"
 

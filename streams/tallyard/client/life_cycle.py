@@ -72,12 +72,7 @@ class LifeCycle:
             except Exception:
                 log.exception("unreserve of %r failed", command.claim)
         elif isinstance(command, Revoke):
-            try:
-                await self._steps.revoke(self._attempt(command, None), command.deadline)
-            except Exception:
-                log.exception("%r may still run, so it is not released", command.claim)
-            else:
-                await self.release(command.claim, command.pool)
+            await self._revoke(command)
 
     async def release(self, claim: str, pool: str = "default") -> None:
         """Call it when the work has ended."""
@@ -94,6 +89,19 @@ class LifeCycle:
         if known is None or number not in (None, known.number) or _starts_anew(known, command):
             known = self._attempts[key] = Attempt(*key, command.node, number)
         return known
+
+    async def _revoke(self, revoke: Revoke) -> None:
+        try:
+            await self._steps.revoke(self._attempt(revoke, None), revoke.deadline)
+        except Exception:
+            log.exception("%r may still run, so it is not released", revoke.claim)
+            return
+        # A release too many could end a new claim that has taken the id. A lost node's claims
+        # have ended already, and the event's id covers a command that is handled twice.
+        if revoke.reason != "node_lost":
+            answer = f"answer-to-revoke-{revoke.seq}"
+            await self._client.send(Release(pool=revoke.pool, claim=revoke.claim, id=answer))
+        self.forget(revoke.claim, revoke.pool)
 
     async def _grant(self, grant: Prebind | Bind) -> None:
         attempt = self._attempt(grant, grant.attempt)

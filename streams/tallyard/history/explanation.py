@@ -20,7 +20,7 @@ Rewind = Callable[[AnyCommand], Ledger | None]
 _BASES = {
     "guarantee": "It is inside the guarantee of role {role}.",
     "reservation": "It uses the node's reservation for role {reserved_for}.",
-    "share": "It was role {role}'s turn in the fair order; no guarantee or reservation covers it.",
+    "share": "Its turn came in the fair order; no guarantee or reservation covers it.",
 }
 _TIERS = {
     "firm": "It is firm: only a drain, a failed device or a lost node takes it away.",
@@ -128,7 +128,8 @@ class _Story:
     def placed(self, grant: Grant, then: Ledger | None) -> None:
         before = then.claims.get(self._name) if then else None
         known = self._claim or before
-        wait = f", after waiting {human_duration(grant.time - known.since)}" if known else ""
+        waited = grant.time - known.since if known else 0
+        wait = f", after waiting {human_duration(waited)}" if waited else ""
         verb = "adopted" if grant.adopted else "bound"
         if self._claim and self._claim.in_prebind:
             verb = "reserved"
@@ -167,7 +168,8 @@ class _Story:
             yield "It was the only node that could take it."
         elif fitting:
             shuns = "; nodes where it had failed come last" * bool(claim.retry)
-            linked = "nodes with a well-linked set come first, then " * bool(grant.devices)
+            several = any(len(devices) > 1 for devices in (grant.devices or {}).values())
+            linked = "nodes with a well-linked set come first, then " * several
             yield (
                 f"{fitting:,} nodes could take it: {linked}`{placement}` takes "
                 f"{_POLICIES[placement]}{shuns}."

@@ -203,7 +203,7 @@ class _Advice:
             elif test == "size" and subject != "ports":
                 most = max(node.spec.resources.amounts.get(subject, 0) for node in nodes)
                 less = f", or ask for at most {amount_of(subject, most)}" * bool(most)
-                yield f"Add a node with enough {subject}{less}."
+                yield f"Add a matching node with enough {subject}{less}."
             elif test == "health":
                 yield f"A `device_health` that a failed {subject} is mended, on {_names(nodes)}."
             elif test == "size":
