@@ -157,8 +157,13 @@ def main() -> None:
             for nodes in (SMALL, options.nodes)
         )
     rows = [
-        [view, *map(round, cost), round(small[view].wall), round(cost.wall / small[view].wall, 1)]
-        + ["met" if cost.wall < TARGET_MS else "missed"]
+        [
+            view,
+            *map(round, cost),
+            round(small[view].wall),
+            round(cost.wall / small[view].wall, 1),
+            "met" if cost.wall < TARGET_MS else "missed",
+        ]
         for view, cost in large.items()
     ]
     columns = ["view", "wall", "server CPU", "page CPU", f"wall at {SMALL}", "ratio", "under 1 s"]

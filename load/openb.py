@@ -31,7 +31,9 @@ def run(kafka, directory, trace):
             sent[pool] = len(events.splitlines())
             (directory / pool).write_bytes(events)
         worker.wait_ready()
-        senders = [subprocess.Popen([*TALLYARD, "send", directory / p, *flags(kafka)]) for p in WAYS]
+        senders = [
+            subprocess.Popen([*TALLYARD, "send", directory / p, *flags(kafka)]) for p in WAYS
+        ]
         wait_for(lambda: worker.metric("events_total") > KILLED_AFTER)
         worker.kill()
         worker = Worker(kafka, log)
@@ -39,7 +41,9 @@ def run(kafka, directory, trace):
         asyncio.run(until_decided(kafka))
     finally:
         worker.kill()
-    checks = [subprocess.Popen([*TALLYARD, *c, *flags(kafka)]) for c in (["audit"], ["export", path])]
+    checks = [
+        subprocess.Popen([*TALLYARD, *c, *flags(kafka)]) for c in (["audit"], ["export", path])
+    ]
     assert [check.wait() for check in checks] == [0, 0]
     lines = path.read_text().splitlines(keepends=True)
     journal = [json.loads(line) for line in lines]
@@ -57,7 +61,9 @@ def main():
     given = parser.parse_args()
     with scratch(given.brokers) as (directory, brokers, _):
         lines, binds = run(new_connection(brokers), directory, given.trace)
-        print(f"{len(lines):,} rounds; binds:", *(f"{p} {n:,}" for p, n in binds.items()), flush=True)
+        print(
+            f"{len(lines):,} rounds; binds:", *(f"{p} {n:,}" for p, n in binds.items()), flush=True
+        )
         if given.referee:
             sys.exit(subprocess.call([sys.executable, given.referee, directory / "journal.jsonl"]))
 

@@ -118,7 +118,8 @@ async def test_it_follows_topics_that_come_later_and_are_trimmed(kafka, tmp_path
         await eventually(is_caught_up)
         assert not (await console.get("claim", name="c0"))["trimmed"]
 
-    assert await asyncio.to_thread(archive, kafka, moved := tmp_path / "old.avro")
+    moved = tmp_path / "old.avro"
+    assert await asyncio.to_thread(archive, kafka, moved)
     for files in ((), (moved,)):
         async with console_of(*files, kafka=kafka) as console:
             await eventually(is_caught_up)

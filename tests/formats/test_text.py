@@ -18,7 +18,7 @@ SAVED = {
     "utf-16-le-bare": TEXT.encode("utf-16-le"),
     "utf-16-be-bare": TEXT.encode("utf-16-be"),
     "utf-32": TEXT.encode("utf-32"),
-    "gzip": gzip.compress(TEXT.encode("utf-16")),
+    "gzip": gzip.compress(TEXT.encode("utf-16"), mtime=0),
     "dos-end": TEXT.encode() + b"\x1a",
 }
 

@@ -21,6 +21,8 @@ from prometheus_client.utils import INF, floatToGoString
 
 from tallyard.agents.metrics_pools import PoolSeries
 from tallyard.agents.transactions import Outbox
+from tallyard.ledger.ledger import Ledger
+from tallyard.model.commands import AnyCommand
 from tallyard.model.record import ENGINE_VERSION
 
 if TYPE_CHECKING:
@@ -68,7 +70,8 @@ class Metrics:
             return
         self._rounds.inc(outbox.rounds)
         self._events.inc(outbox.events)
-        now, commands = time.time(), defaultdict(list)
+        now = time.time()
+        commands: defaultdict[Ledger, list[AnyCommand]] = defaultdict(list)
         stamps = [m.timestamp for one in outbox.decided for m in one.messages if m is not None]
         self._latency.observe([now - ms / 1000 if ms < now * 1000 else 0 for ms in stamps])
         self._round_seconds.observe([one.seconds for one in outbox.decided])

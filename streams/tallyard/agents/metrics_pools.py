@@ -70,7 +70,8 @@ class PoolSeries(Collector):
 
     def count(self, ledger: Ledger, commands: list[AnyCommand]) -> None:
         pool = self._of(ledger)
-        for kind, count in Counter(map(type, commands)).items():
+        kinds: Counter[type[AnyCommand]] = Counter(map(type, commands))
+        for kind, count in kinds.items():
             tag = str(kind.__struct_config__.tag)
             if kind in _WITH_REASON:
                 of_kind: list[Any] = [command for command in commands if type(command) is kind]

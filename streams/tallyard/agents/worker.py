@@ -145,7 +145,7 @@ class Worker:
         """Owners carry on, since most keep their partitions; fencing stops those that do not."""
         self._assigned.clear()
 
-    async def _on_assigned(self, _: object, *signalled: Any, **__: object) -> None:
+    async def _on_assigned(self, _: object, /, *signalled: Any, **__: object) -> None:
         places: set[TP] = signalled[0]
         numbers, count = {place.partition for place in places}, self._terms.partitions
         if any(number >= count for number in numbers):
@@ -193,7 +193,8 @@ class Worker:
         log.info("handing over to the other workers")
         await self._app.leave_group()
         fenced = asyncio.gather(*(owner.serve_until_fenced() for owner in self._owners.values()))
-        ends = [fenced, *map(asyncio.create_task, (self._hurry.wait(), self._until_alone()))]
+        ends: list[asyncio.Future[Any]] = [fenced]
+        ends += map(asyncio.create_task, (self._hurry.wait(), self._until_alone()))
         await asyncio.wait(ends, timeout=HAND_OVER_SECONDS, return_when=asyncio.FIRST_COMPLETED)
         for waiting in ends:
             waiting.cancel()

@@ -16,6 +16,7 @@ from tallyard.history.topics import oldest
 from tallyard.kafka.connection import Connection, KafkaUnavailable
 from tallyard.kafka.journal import read_entries, restore
 from tallyard.kafka.reader import Offsets, TopicMissing, TopicReader, open_topic
+from tallyard.ledger.ledger import Ledger
 from tallyard.model.record import Record
 
 log = logging.getLogger(__name__)
@@ -102,7 +103,7 @@ class Feed:
 
     async def _beginning(self, kafka: Connection, starts: Offsets) -> Offsets:
         if any(starts.values()) and not self.journal.files:
-            ledgers = {}
+            ledgers: dict[str, Ledger] = {}
             async with open_topic(kafka, "snapshots") as snapshots:
                 for number in [number for number, start in starts.items() if start]:
                     starts[number], found = await oldest(snapshots, number, starts[number], None)

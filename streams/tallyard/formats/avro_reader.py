@@ -150,8 +150,8 @@ def _union_reader(branches: list[Reader]) -> Reader:
     def read_union(data: bytes, at: int) -> tuple[Any, int]:
         if (read := by_byte.get(data[at])) is not None:
             return read(data, at + 1)
-        rare: Reader
-        rare, at = _choice(branches, data, at)
+        chosen: tuple[Reader, int] = _choice(branches, data, at)
+        rare, at = chosen
         return rare(data, at)
 
     return read_union

@@ -5,7 +5,7 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import msgspec
 from msgspec import Raw
@@ -79,8 +79,7 @@ def _read_avro(value: bytes, registry: wire.SchemaSource | None) -> InputEvent |
         kind = event_types().get(tag) if type(tag) is str else None
         try:
             if kind is not None:
-                event: InputEvent = msgspec.convert(fields, kind.cls, dec_hook=parse_amounts)
-                return event
+                return cast("InputEvent", msgspec.convert(fields, kind.cls, dec_hook=parse_amounts))
             reason = explain("", _if_text(tag))
         except msgspec.ValidationError as error:
             reason = explain(str(error), tag)

@@ -25,7 +25,7 @@ from tallyard.operations.finding import Finding
 User = Literal["worker", "operator", "producer", "consumer", "auditor"]
 
 _BITS = {"Read": 3, "Write": 4, "Delete": 6, "DescribeConfigs": 10}
-_TO_READ = dict.fromkeys(ALL_TOPICS, ("Read", "DescribeConfigs"))
+_TO_READ: dict[str, tuple[str, ...]] = dict.fromkeys(ALL_TOPICS, ("Read", "DescribeConfigs"))
 _TO_RUN = dict.fromkeys(ALL_TOPICS, ("Read", "Write", "DescribeConfigs"))
 TOPIC_RIGHTS: dict[User, dict[str, tuple[str, ...]]] = {
     "worker": _TO_RUN | {"snapshots": (*_TO_RUN["snapshots"], "Delete")},

@@ -24,7 +24,7 @@ def cluster() -> list[JsonEvent]:
         }
         for number in range(NODES)
     ]
-    roles = [
+    roles: list[JsonEvent] = [
         {"type": "role", "role": "research", "weight": 2, "guarantee": {PPU: 64}},
         {"type": "role", "role": "serving", "guarantee": {PPU: 48}},
     ]
