@@ -16,7 +16,7 @@ check: install
 	$(BIN)/lint-imports
 
 bench: install
-	$(BIN)/python -m load.bench
+	$(BIN)/python -m load.bench $(BENCH)
 
 install: .venv/installed
 

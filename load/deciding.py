@@ -5,13 +5,16 @@ the round's hash, and the release that made room for it.
 """
 
 import argparse
+import json
 import random
 from itertools import islice
+from pathlib import Path
 
 from load.engine_rig import engine_after, rounds_of, seconds_for
 from load.kubernetes_scheduler import algorithm_seconds
 from load.results import at_least, at_most, report
-from tallyard.formats.traces import openb_events
+from tallyard.formats.json_form import to_json
+from tallyard.formats.traces import openb_jobs, openb_nodes
 from tallyard.simulation.synthetic import Churn, ppu_claim
 
 SLICE_EVENTS, SLICES = 2000, 10
@@ -64,11 +67,11 @@ def quotas():
         yield {"type": "role", "role": f"team-{number}", "weight": 1 + number % 3, **amounts}
 
 
-def openb(nodes_file, pods_file):
+def openb(folder):
     """The trace's pods up to 90% of its GPUs; then one ends at random for each one drawn anew."""
-    events = list(openb_events(nodes_file, pods_file, fill=True))
-    nodes = [event for event in events if event["type"] == "node_up"]
-    pods = [event for event in events if event["type"] == "claim"]
+    nodes = openb_nodes(folder / "openb_node_list_all_node.csv", "default")
+    jobs = openb_jobs(folder / "openb_pod_list_default.csv", "default")
+    nodes, pods = json.loads(to_json([nodes, [job.claim for job in jobs]]))
     chance, live = random.Random(0), []
     room = 0.9 * sum(map(gpus, nodes))
 
@@ -95,7 +98,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--largest", type=int, default=100_000, help="nodes")
-    parser.add_argument("--openb", nargs=2, metavar=("NODES.csv", "PODS.csv"))
+    parser.add_argument("--openb", type=Path, help="the folder of Alibaba's openb_*.csv files")
     parser.add_argument("--no-peer", action="store_true", help="leave kube-scheduler out")
     options = parser.parse_args()
     largest = f"{options.largest:,} nodes"
@@ -105,7 +108,7 @@ def main():
         "10,000 waiting": synthetic(1000, backlog(10_000)),
         "guarantees and limits": synthetic(1000, quotas()),
         "one event a round": synthetic(1000, round_events=1),
-    } | ({"openb": openb(*options.openb)} if options.openb else {})
+    } | ({"openb": openb(options.openb)} if options.openb else {})
     runs = [measure(subjects, None if options.no_peer else seed) for seed in range(options.runs)]
     targets = {largest: at_most(2), "10,000 waiting": at_most(SAME), "openb": at_most(2)}
     targets = {f"{name} / {BASE}": target for name, target in targets.items()}

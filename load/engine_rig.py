@@ -7,6 +7,7 @@ from itertools import islice
 
 from tallyard.engine import Engine
 from tallyard.formats.events import event_from
+from tallyard.model.commands import Bind
 
 ROUND_EVENTS = 200
 
@@ -27,11 +28,11 @@ def engine_after(events):
 
 def seconds_for(engine, rounds):
     """Processor time, and the number of claims bound."""
-    rounds, binds = list(rounds), engine.ledger.command_seq
+    rounds = list(rounds)
     start = time.process_time()
     records = [engine.round(0, batch) for batch in rounds]
     spent = time.process_time() - start
-    binds = sum(hasattr(command, "attempt") for record in records for command in record.commands)
+    binds = sum(type(command) is Bind for record in records for command in record.commands)
     return spent, binds
 
 

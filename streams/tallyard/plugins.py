@@ -1,5 +1,6 @@
 """What another package implements to take part in scheduling. See docs/plugins.md."""
 
+import logging
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -48,7 +49,11 @@ class Plugin:
 
 @cache
 def load_extension(group: str, name: str) -> Any:
-    """The object behind an entry point, or None if no package supplies it."""
+    """The object behind an entry point, or None if no package supplies one that loads."""
     from importlib.metadata import entry_points  # slow to import, and few pools need it
 
-    return next((point.load() for point in entry_points(group=group, name=name)), None)
+    try:
+        return next((point.load() for point in entry_points(group=group, name=name)), None)
+    except Exception as error:  # a broken package must not stop the pool
+        logging.getLogger(__name__).warning("cannot load %r of %s: %r", name, group, error)
+        return None

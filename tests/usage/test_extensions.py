@@ -1,14 +1,13 @@
 """The example package, found as an installed one is: through its entry points."""
 
 import subprocess
-import tomllib
 
 import pytest
 
 from tallyard.formats.json_form import to_json
 from tallyard.oversubscription import Cap, Evict
-from tallyard.plugins import load_extension
 from tests.support.needs import ROOT, TALLYARD
+from tests.support.packages import as_installed
 from tests.usage.helpers import MINUTE, owned, report, supply
 
 EXAMPLE = ROOT / "examples/estimator_plugin"
@@ -17,23 +16,9 @@ SETTING = {"estimator": "high-water", "horizon_ms": MINUTE, "options": {"margin_
 
 @pytest.fixture
 def installed(tmp_path, monkeypatch):
-    """Writes the metadata that an installer would."""
-    groups = tomllib.loads((EXAMPLE / "pyproject.toml").read_text())["project"]["entry-points"]
-    groups["tallyard.controllers"]["reckless"] = "tests.usage.test_extensions:Reckless"
-    groups["tallyard.estimators"]["reckless"] = "tests.usage.test_extensions:Reckless"
-    info = tmp_path / "site/tallyard_high_water-1.0.dist-info"
-    info.mkdir(parents=True)
-    (info / "METADATA").write_text("Name: tallyard-high-water\nVersion: 1.0\n")
-    sections = [
-        f"[{group}]\n" + "".join(f"{name} = {target}\n" for name, target in points.items())
-        for group, points in groups.items()
-    ]
-    (info / "entry_points.txt").write_text("".join(sections))
-    for path in (info.parent, EXAMPLE):
-        monkeypatch.syspath_prepend(path)
-    load_extension.cache_clear()
-    yield f"{info.parent}:{EXAMPLE}"
-    load_extension.cache_clear()
+    further = {"reckless": f"{__name__}:Reckless"}
+    with as_installed(EXAMPLE, tmp_path, monkeypatch, further) as python_path:
+        yield python_path
 
 
 class Reckless:

@@ -1,5 +1,6 @@
 """Runs the pool's plug-ins: each may filter nodes, and take part in reserve and unreserve."""
 
+import logging
 from weakref import WeakKeyDictionary
 
 from tallyard.allocation.request import Spot
@@ -24,8 +25,7 @@ class Plugins:
     def configure(self) -> None:
         names = self._ledger.settings.plugins
         self.active, self.missing = bool(names), missing_plugin(names)
-        kinds = [(name, load_extension(PLUGIN_GROUP, name)) for name in names]
-        self._loaded = [(name, kind()) for name, kind in kinds if kind is not None]
+        self._loaded = [(name, plugin) for name in names if (plugin := _made(name)) is not None]
 
     def filter(self, claim: ClaimState, node: Node, empty: bool = False) -> bool:
         return self.refusal(claim, node, empty) is None
@@ -73,9 +73,19 @@ class Plugins:
 
 def missing_plugin(names: tuple[str, ...]) -> str | None:
     for name in names:
-        if load_extension(PLUGIN_GROUP, name) is None:
-            return f"plug-in {excerpt(name)} is not installed (entry points `{PLUGIN_GROUP}`)"
+        if _made(name) is None:
+            where = f"entry points `{PLUGIN_GROUP}`"
+            return f"plug-in {excerpt(name)} is not installed, or does not start ({where})"
     return None
+
+
+def _made(name: str) -> Plugin | None:
+    kind = load_extension(PLUGIN_GROUP, name)
+    try:
+        return None if kind is None else kind()
+    except Exception as error:
+        logging.getLogger(__name__).warning("plug-in %r does not start: %r", name, error)
+        return None
 
 
 def _facts(node: Node) -> NodeFacts:
