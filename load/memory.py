@@ -35,7 +35,7 @@ async def measure(brokers, directory, nodes):
             await send_all(kafka, batch)
         await until_decided(kafka)
         full = process.memory_info().rss
-        binds = worker.metric('commands_total{pool="default",reason="",type="bind"}')
+        binds = worker.metric('commands_total{pool="default",type="bind"}')
     assert binds == nodes * len(SIZES_ON_A_NODE), f"only {binds} claims were bound"
     return {
         "a worker with no pool, GB": empty / 1e9,

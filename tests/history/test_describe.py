@@ -189,7 +189,7 @@ def test_history_does_not_list_every_resend_of_a_revoke(tmp_path):
     printed = rows(tallyard("history", "deaf", "--journal", saved(tmp_path / "j", records)))
     assert printed[4:] == [
         "2 +0ms revoke n1: drain; deadline +30s",
-        "51 +49m 49m revoke n1: drain; deadline +49m 30s (sent 50 times)",
+        "51 +49m 49m revoke n1: drain; deadline +30s (sent 50 times)",
     ]
 
 

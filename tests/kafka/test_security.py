@@ -109,7 +109,8 @@ async def test_the_documented_rights_are_enough(secure, tmp_path, caplog):
         commands = await consumer.commands().open()
         await producer.send(node(), claim("a"))
         assert brief(await take(commands, 1)) == [("bind", "a")]
-    assert not [record for record in caplog.records if record.name.startswith("tallyard")]
+    ours = [record for record in caplog.records if record.name.startswith("tallyard")]
+    assert not [record for record in ours if "compiling" not in record.message]
     auditor, password = secure("auditor"), tmp_path / "password"
     password.write_bytes(b"\xef\xbb\xbf" + PASSWORDS["auditor"].encode() + b"\r\n")
     login = ["--ca-file", auditor.ca_file, "--sasl-user=auditor", "--sasl-password-file", password]

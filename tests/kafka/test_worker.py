@@ -53,10 +53,10 @@ async def test_unreadable_input_is_rejected_with_its_place_and_kept_whole(kafka,
         await produce(kafka, "nodes", HOME, node())
         await client.send(claim("a"))
         assert brief(await take(commands, 1)) == [("bind", "a")]
+        assert sample(worker, "commands_total", pool="default", type="reject") == 6
     places = [(kafka.topic("claims"), HOME, offset) for offset in near]
     places += [(kafka.topic("nodes"), ELSEWHERE, offset) for offset in far]
     assert [(c.topic, c.partition, c.offset) for c in first + second] == places
-    assert sample(worker, "commands_total", pool="default", type="reject") == 6
     kept = {}
     for message in await messages(kafka, "rejected"):
         kept[message.key.decode()] = kept.get(message.key.decode(), b"") + message.value

@@ -52,8 +52,9 @@ def test_a_refused_binding_unreserves(site):
     site.pod("refused", devices=2)
     site.waits("refused", "not today")
     site.agree()
-    undone = ["protect", "allocate", "condition", "deallocate", "unprotect"]
-    assert site.tap.steps("refused") == undone
+    undone = ["protect", "allocate", "condition", "deallocate"]
+    # The controller-manager removes the finalizer too, and may be the first to.
+    assert site.tap.steps("refused") in (undone, [*undone, "unprotect"])
     assert [command.reason for command in site.commands(Unreserve)] == ["failed"]
     site.pod("next", devices=2)
     site.bound("next")

@@ -65,7 +65,7 @@ def test_a_kill_after_any_write_of_an_unreserve(site):
         wait_for(killed.copy, f"the write {step}")
         site.restart()
         site.agree()
-        assert site.tap.steps(name)[-1] == "unprotect"
+        assert site.tap.steps(name)[-1] in ("deallocate", "unprotect")
         site.delete(name)
     site.pod("next", devices=2)
     site.bound("next")

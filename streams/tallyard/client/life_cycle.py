@@ -96,6 +96,9 @@ class LifeCycle:
         except Exception:
             log.exception("%r may still run, so it is not released", revoke.claim)
             return
+        await self._stopped(revoke)
+
+    async def _stopped(self, revoke: Revoke) -> None:
         # A release too many could end a new claim that has taken the id. A lost node's claims
         # have ended already, and the event's id covers a command that is handled twice.
         if revoke.reason != "node_lost":

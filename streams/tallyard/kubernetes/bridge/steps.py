@@ -32,7 +32,7 @@ _RETRY_SECONDS = 5
 
 
 class PodLifeCycle(LifeCycle):
-    async def release(self, claim: str, pool: str = "default") -> None:
+    async def _stopped(self, revoke: Revoke) -> None:
         """An evicted pod runs on while it terminates. `Claims` releases it when it is gone."""
 
 
