@@ -6,6 +6,7 @@ import pytest
 
 from load import kube_objects as k
 from tallyard.model.commands import Prebind, Revoke
+from tallyard.model.events import Release
 from tests.support.bridge import PPU
 from tests.support.kafka import wait_for
 
@@ -198,6 +199,7 @@ def test_a_revoked_pod_is_evicted_when_its_budget_allows(site):
     repeats = len(site.commands(Revoke))
     wait_for(lambda: len(site.commands(Revoke)) > repeats)
     assert site.node_of("owner") is None
+    assert not [e for record in site.journal() for e in record.events if type(e) is Release]
 
     site.delete("guest")
     site.bound("owner")
