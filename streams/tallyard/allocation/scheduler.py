@@ -141,6 +141,8 @@ class Scheduler:
         if self._have_revoked:
             lines = map(self._waitlist.line_of.get, self._have_revoked)
             self._restless.notice(lines=filter(None, lines))
+        for nodes in self._ledger.changes.fresh_gangs.values():
+            self._restless.notice(nodes)
         self._expected.clear()
         self._have_revoked.clear()
 
@@ -314,6 +316,8 @@ class Scheduler:
             self._round.add(grant_for(ledger, claim, spot, rank))
             if claim.spec.gang is not None or claim.framework is not None:
                 ledger.changes.queue[claim] = None
+            if claim.spec.gang is not None and claim.in_prebind:
+                ledger.changes.fresh_gangs.setdefault(claim.spec.gang.name, []).append(spot.node)
         if seating and (ledger.borrowers or ledger.tree.guaranteed or ledger.reserved_roles):
             self._restless.notice(risen=[ledger.roles[seating[0][0].spec.role]])
             self._restless.notice(lines=self._parking.wake_by_use())

@@ -119,6 +119,8 @@ class Plan:
     ) -> bool:
         gang = victim.spec.gang
         if gang is not None:
+            if gang.name in self._ledger.changes.fresh_gangs:
+                return False
             members = self._ledger.gang_of(victim)
             if request.claim in members or any(other in tally for other in members):
                 return False

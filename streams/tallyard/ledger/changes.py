@@ -43,6 +43,8 @@ class Changes:
         """Nodes on which anything changed in this round."""
         self.reshaped: dict[Node, None] = {}
         """Nodes that came, went or changed by a node event in this round."""
+        self.fresh_gangs: dict[str, list[Node]] = {}
+        """Gangs that began prebind in this round, with their nodes. They are no victims in it."""
         self.policy = False
         """Whether this round set a role, a pool setting, or a role's first reservation."""
         self.frameworks = False
@@ -51,4 +53,5 @@ class Changes:
     def clear_round(self) -> None:
         self.touched.clear()
         self.reshaped.clear()
+        self.fresh_gangs.clear()
         self.policy = self.frameworks = False
