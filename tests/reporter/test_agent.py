@@ -102,6 +102,16 @@ async def test_each_way_that_a_run_ends(cluster, tmp_path, monkeypatch):
     assert {e.device for e in await cluster.events(DeviceHealth, healthy=False)} == {device}
 
 
+async def test_a_card_lost_between_two_agents_has_its_claim_revoked(cluster, tmp_path, monkeypatch):
+    tool = Tool(tmp_path, monkeypatch, "nvidia-smi", 2, "")
+    async with cluster.agent(run=False):
+        await cluster.send(claim("a") | {"resources": {GPU: 1}})
+        [held] = (await cluster.expect("bind", "a")).devices[GPU]
+    tool.show(f"0, GPU-n{1 - held}, 0")
+    async with cluster.agent(run=False):
+        assert (await cluster.expect("revoke", "a")).reason == "device_failed"
+
+
 async def test_without_run_it_only_reports(cluster, tmp_path):
     async with cluster.agent(run=False):
         await cluster.send(job("a", tmp_path / "a"))

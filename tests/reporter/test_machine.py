@@ -12,7 +12,7 @@ from tallyard.reporter import meter
 from tallyard.reporter.cgroups import Cgroup, own_cgroup
 from tallyard.reporter.devices import Detector
 from tallyard.reporter.environment import environment
-from tallyard.reporter.machine import Machine, parse_resources, parse_taint
+from tallyard.reporter.machine import Machine, parse_label, parse_resources, parse_taint
 from tallyard.reporter.pacer import Pacer
 from tests.reporter.helpers import Tool, bind
 from tests.support.needs import ROOT, TALLYARD
@@ -66,6 +66,21 @@ def test_resources_override_in_either_notation(tmp_path, tool, text):
     assert event.topology == {}
 
 
+@pytest.mark.parametrize("text", ["cpus:1; ports:[]", '{"ports": []}'])
+def test_an_empty_list_withholds_the_ports(tmp_path, text):
+    assert not describe(tmp_path, text).resources.ports
+
+
+def test_fewer_devices_are_the_first_ones_by_name(tmp_path, tool):
+    assert describe(tmp_path, "gpus:1").topology[GPU].names == ("GPU-n0",)
+
+
+def test_several_labels_in_one_option_are_refused():
+    assert parse_label("zones=a,b") == ("zones", "a,b")
+    with pytest.raises(TallyardError, match="repeat --label"):
+        parse_label("rack=r1,zone=a")
+
+
 def test_an_override_leaves_the_rest_and_may_reserve(tmp_path, tool):
     event = describe(tmp_path, "cpus:3; cpus(ml):2")
     assert event.resources.to_json().items() >= {"cpu": 5, GPU: 2}.items()
@@ -79,7 +94,9 @@ def test_an_override_leaves_the_rest_and_may_reserve(tmp_path, tool):
         ("{cpu: 1}", "a:NoSchedule", "--resources"),
         ("cpus:-1", "a:NoSchedule", "--resources"),
         ("gpus:1.5", "a:NoSchedule", "whole numbers"),
+        ('{"cpus": 8}', "a:NoSchedule", "write `cpu`"),
         ("", "a", "--taint"),
+        ("", "a:NoSchedule,b:NoExecute", "repeat --taint"),
         ("", "a:Never", "effect"),
     ],
 )
@@ -119,6 +136,18 @@ def test_a_failing_tool_condemns_only_a_card_that_it_calls_lost(tool):
     assert health(detector) == [True, True]
     tool.fault.write_text('case "$*" in *--id=GPU-n0) ;; *) exit 15;; esac')
     assert health(detector) == [True, False]
+
+
+def test_cards_are_remembered_until_a_reboot(tool, store, monkeypatch):
+    tool.show("0, GPU-n0, 3", "1, GPU-n1, 0")
+    store.save_cards(found := Detector().look())
+    assert store.cards() == found
+    tool.fault.write_text("exit 18")
+    assert Detector(store.cards()).look() == found
+    tool.fault.write_text('case "$*" in *--id=GPU-n0) echo 0, GPU-n0; exit;; *) exit 15;; esac')
+    assert health(Detector(store.cards())) == [False, False]
+    monkeypatch.setattr("tallyard.reporter.store.boot_id", lambda: "another")
+    assert store.cards() is None
 
 
 def test_device_variables_follow_the_cards_that_were_bound(tool):

@@ -70,16 +70,16 @@ class _Agent:
         supervisor: Supervisor,
     ) -> None:
         self._client, self._machine, self._settings = client, machine, settings
-        self._supervisor = supervisor
+        self._store, self._supervisor = store, supervisor
         self._follower = Follower(client, machine, store, supervisor, settings.run)
-        self._detector, self._meter = Detector(), Meter(settings.claims_only)
+        self._detector, self._meter = Detector(store.cards()), Meter(settings.claims_only)
         self._spec: NodeUp | None = None
         self._unhealthy: set[int] | None = None
         self._reports, self._heard = 0, time.time()
 
     async def run(self) -> None:
         follower, supervisor = self._follower, self._supervisor
-        supervisor.devices = await asyncio.to_thread(self._detector.look)
+        await self._look_at_devices()
         loops = [self._report, self._watch_devices]
         if self._settings.run or supervisor.runs:
             # The place comes first, or a bind that answers `node_up` could be missed.
@@ -93,7 +93,14 @@ class _Agent:
         """Apart from reporting, so that a tool that hangs does not make the node seem dead."""
         while True:
             await asyncio.sleep(self._settings.interval_s)
-            self._supervisor.devices = await asyncio.to_thread(self._detector.look)
+            await self._look_at_devices()
+
+    async def _look_at_devices(self) -> None:
+        found = await asyncio.to_thread(self._detector.look)
+        if found and found != self._supervisor.devices:
+            with suppress(OSError):  # A full disk must not keep a failure from being reported.
+                self._store.save_cards(found)
+        self._supervisor.devices = found
 
     async def _report(self) -> None:
         machine, supervisor, interval = self._machine, self._supervisor, self._settings.interval_s

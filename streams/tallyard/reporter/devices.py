@@ -46,10 +46,10 @@ class Devices(NamedTuple):
 class Probe:
     """A card that vanishes keeps its number and is unhealthy, so its claims are revoked."""
 
-    def __init__(self, vendor: Vendor) -> None:
+    def __init__(self, vendor: Vendor, known: Devices | None) -> None:
         self._vendor = vendor
         self._fields: tuple[str, ...] = ()
-        self.found: Devices | None = None
+        self.found = known if known and known.resource == vendor.resource else None
 
     def look(self) -> None:
         cards = self._list()
@@ -74,10 +74,11 @@ class Probe:
         for card in known:
             # One dead card can fail the query for all, so each missing one is asked for alone.
             if card.uuid not in cards:
-                status, alone = self._query(self._fields, f"--id={card.uuid}")
+                status, alone = self._query(self._fields or _IDENTITY, f"--id={card.uuid}")
                 if status is None:
                     return known
-                cards |= alone
+                # Asked for its identity only, it has said nothing of its health.
+                cards |= alone if self._fields else dict.fromkeys(alone, card)
                 if status == _FELL_OFF_THE_BUS:
                     lost.add(card.uuid)
         # If none answers, the fault is more likely the tool's, and that must not evict anything.
@@ -124,8 +125,9 @@ class Probe:
 class Detector:
     """Stays with the first vendor whose tool shows a device."""
 
-    def __init__(self) -> None:
-        self._probes = [Probe(vendor) for vendor in VENDORS if shutil.which(vendor.tool)]
+    def __init__(self, known: Devices | None = None) -> None:
+        """`known` is what an earlier agent found, so that a card lost since then is missed."""
+        self._probes = [Probe(vendor, known) for vendor in VENDORS if shutil.which(vendor.tool)]
 
     def look(self) -> Devices | None:
         for probe in self._probes:

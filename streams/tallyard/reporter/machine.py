@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import shutil
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 from msgspec.structs import replace
@@ -16,6 +18,7 @@ from tallyard.model.events import Invalid, NodeUp
 from tallyard.model.ports import port_mask
 from tallyard.model.quantities import UNIT
 from tallyard.model.resources import UNMEASURED, Measures, Resources
+from tallyard.model.topology import Wiring
 from tallyard.model.values import excerpt
 from tallyard.reporter.devices import Devices
 
@@ -23,32 +26,44 @@ DEFAULT_PORTS = port_mask([[31000, 32000]])
 """As in Mesos; below the range from which Linux picks ports itself."""
 
 
+_MESOS_NAMES = {"cpus": "cpu", "mem": "memory", "gpus": "nvidia.com/gpu"}
+_NAMES_PORTS = re.compile(r"(?:^|;)\s*ports\s*[(:]")
+
+
+class Overrides(NamedTuple):
+    given: Measures = UNMEASURED
+    has_ports: bool = False
+    """`given` cannot tell an empty list of ports from no list."""
+
+
 @dataclass(frozen=True)
 class Machine:
     name: str
     pool: str
     disk_of: Path
-    overrides: Measures = UNMEASURED
+    overrides: Overrides = field(default_factory=Overrides)
     labels: dict[str, str] = field(default_factory=dict)
     taints: tuple[dict[str, str], ...] = ()
 
     def describe(self, devices: Devices | None) -> NodeUp:
         """An override replaces what is detected of that resource alone; 0 withholds it."""
-        amounts, topology = detect(self.disk_of), {}
+        amounts, topology, given = detect(self.disk_of), {}, self.overrides.given
         if devices:
             amounts[devices.resource] = len(devices.cards) * UNIT
-            given = self.overrides.amounts.get(devices.resource, amounts[devices.resource])
-            if given == amounts[devices.resource]:
+            count = (amounts | given.amounts)[devices.resource] // UNIT
+            if count == len(devices.cards):
                 topology[devices.resource] = devices.wiring
-        ports = self.overrides.ports or DEFAULT_PORTS
-        resources = Resources.of(amounts | self.overrides.amounts, ports)
+            elif 0 < count < len(devices.cards):
+                topology[devices.resource] = Wiring(names=devices.wiring.names[:count])
+        ports = given.ports if self.overrides.has_ports else DEFAULT_PORTS
+        resources = Resources.of(amounts | given.amounts, ports)
         event = event_from(
             {
                 "type": "node_up",
                 "pool": self.pool,
                 "node": self.name,
                 "resources": resources,
-                "reservations": dict(self.overrides.reserved),
+                "reservations": dict(given.reserved),
                 "labels": self.labels,
                 "taints": self.taints,
             }
@@ -68,10 +83,15 @@ def detect(disk_of: Path) -> dict[str, int]:
     }
 
 
-def parse_resources(text: str) -> Measures:
+def parse_resources(text: str) -> Overrides:
     try:
-        is_json = text.lstrip().startswith("{")
-        return Measures.parse(json.loads(text, parse_float=Decimal) if is_json else text)
+        if not text.lstrip().startswith("{"):
+            return Overrides(Measures.parse(text), bool(_NAMES_PORTS.search(text)))
+        written = json.loads(text, parse_float=Decimal)
+        for mesos, name in _MESOS_NAMES.items():
+            if mesos in written:  # It would be a further resource, and override nothing.
+                raise ValueError(f"`{mesos}` is a name of Mesos strings; in JSON, write `{name}`")
+        return Overrides(Measures.parse(written), "ports" in written)
     except (ValueError, RecursionError) as error:
         raise TallyardError(f"--resources: {error}") from None
 
@@ -80,6 +100,8 @@ def parse_label(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not key or not equals:
         raise TallyardError(f"--label: {excerpt(text)} is not KEY=VALUE")
+    if re.search(",[^,=]+=", value):
+        raise TallyardError(f"--label: {excerpt(text)} is several; repeat --label for each")
     return key, value
 
 
@@ -87,5 +109,7 @@ def parse_taint(text: str) -> dict[str, str]:
     pair, colon, effect = text.rpartition(":")
     if not colon:
         raise TallyardError(f"--taint: {excerpt(text)} is not KEY[=VALUE]:EFFECT")
+    if re.search(":[A-Za-z]+,", pair):
+        raise TallyardError(f"--taint: {excerpt(text)} is several; repeat --taint for each")
     key, _, value = pair.partition("=")
     return {"key": key, "value": value, "effect": effect}

@@ -10,11 +10,13 @@ import msgspec
 
 from tallyard.errors import TallyardError
 from tallyard.model.values import Devices
-from tallyard.reporter.processes import Identity
+from tallyard.reporter import devices
+from tallyard.reporter.processes import Identity, boot_id
 
 T = TypeVar("T")
 _NAME_LENGTH = 80
 _SAVE_EVERY = 1000
+_CARDS = "cards.json"
 
 
 class RunRecord(msgspec.Struct, kw_only=True):
@@ -87,6 +89,17 @@ class Store:
 
     def drop(self, record: RunRecord) -> None:
         self.path_of(record.id).unlink(missing_ok=True)
+
+    def cards(self) -> devices.Devices | None:
+        """As last seen, unless the machine has rebooted: it may have been rebuilt."""
+        path = self.directory / _CARDS
+        if not path.exists():
+            return None
+        boot, found = _read(path, tuple[str, devices.Devices])
+        return found if boot == boot_id() else None
+
+    def save_cards(self, found: devices.Devices) -> None:
+        _write(self.directory / _CARDS, (boot_id(), found))
 
     def sandbox(self, claim: str, seq: int) -> Path:
         return self.directory / "work" / f"{seq}-{file_name(claim)}"
