@@ -8,6 +8,7 @@ import pytest
 
 from tallyard.cli import catalog
 from tallyard.cli.logs import start_logging
+from tallyard.cli.settings_file import SettingsFile
 from tests.support.needs import ROOT
 
 SET = ("role", "set", "ml", "--dry-run")
@@ -107,6 +108,16 @@ def test_the_file_for_systemd_is_valid(tallyard):
     example = ROOT / "deploy/systemd/tallyard.toml"
     ran = tallyard("node", "--print", "--state-dir=state", "--config", example)
     assert json.loads(ran.out)["labels"]["rack"] == "r1"
+
+
+def test_a_path_may_begin_at_home_and_an_option_is_no_table(tallyard, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    file = tmp_path / "node.toml"
+    file.write_text('[node]\nstate-dir = "~/state"\nname = "~"')
+    found = SettingsFile(file).settings(("node",), catalog.load("node"))
+    assert (found["state_dir"].value, found["name"].value) == (f"{tmp_path}/home/state", "~")
+    file.write_text("[node]\nresources = {cpu = 4}")
+    assert "node.resources: give text" in tallyard("node", "--print", "--config", file).mistake
 
 
 NAME = "a\n2026-01-01T00:00:00.000Z ERROR forged \x1b[2J"

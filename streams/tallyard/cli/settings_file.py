@@ -1,5 +1,6 @@
 """The TOML file of `--config`: keys for all commands first, then a table for each command."""
 
+import os
 import re
 import tomllib
 from collections.abc import Collection, Iterator
@@ -52,8 +53,13 @@ class SettingsFile:
 
     def check_tables(self, name: str, command: catalog.Command) -> None:
         """Refuses a table such as [describe.nod]."""
-        paths = [path for path, _ in catalog.leaves(command, (name,))]
+        paths = dict(catalog.leaves(command, (name,)))
         for table in self._tables:
+            if table[:-1] in paths and table[-1] in catalog.options(paths[table[:-1]]):
+                raise TallyardError(
+                    f"{self._place(table[:-1], table[-1])}: give text in quotes, "
+                    "as you would write it after the flag, and not a table"
+                )
             if table[:1] == (name,) and not any(path[: len(table)] == table for path in paths):
                 raise self._unknown_table(table, [".".join(path) for path in paths])
 
@@ -139,6 +145,7 @@ def _as_typed(value: object, option: TyperOption, place: str) -> object:
     texts = [item.isoformat() if isinstance(item, date | time) else str(item) for item in items]
     if any("\0" in text for text in texts):
         raise TallyardError(f"{place}: a value cannot hold the character NUL")
+    texts = [os.path.expanduser(text) if text.startswith("~/") else text for text in texts]
     if option.multiple:
         return texts
     if isinstance(value, list) and option.name != "brokers":
