@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pytest
 from msgspec.structs import replace
 
-from tallyard.audit import cursor
+from tallyard.audit import archived_inputs, cursor
 from tallyard.audit.topics import audit_topics
 from tallyard.audit.verdict import Check
 from tallyard.formats.journal_file import read_journal
@@ -15,6 +15,7 @@ from tallyard.formats.journal_topic import Chunk, join, pack, split, unpack
 from tallyard.formats.wire import decode_command, decode_record, encode
 from tallyard.kafka.archive import archive
 from tallyard.kafka.connection import Connection
+from tallyard.kafka.inputs import read_input
 from tallyard.kafka.topics import ensure_topics
 from tests.kafka.helpers import HOME, PARTITIONS, claim, messages, produce
 from tests.support.journals import resealed, tallyard, tallyard_json
@@ -183,6 +184,25 @@ def test_commands_of_archived_rounds_are_compared_too(kafka, tmp_path):
     other = asyncio.run(copied(kafka, "commands", lambda v: [forged(v[0], node="x"), *v[1:]]))
     assert named(audit_topics(other, archives)) == ("commands", "default", 2)
     assert audit_topics(other).checks[4].outcome == "partial"
+
+
+def test_inputs_of_archived_rounds_are_compared_too(kafka, tmp_path, monkeypatch):
+    asyncio.run(record_run(kafka))
+    archives = [tmp_path / "old.jsonl"]
+    archive(kafka, archives[0])
+    every_input = Check("inputs", "passed", "12 inputs journalled once each, unchanged")
+    assert audit_topics(kafka, archives).checks[5] == every_input
+    assert audit_topics(kafka).checks[5].outcome == "partial"
+
+    def relabelled(kind, value, registry):
+        event = read_input(kind, value, registry)
+        return replace(event, labels={"a": "b"}) if kind == "nodes" else event
+
+    with monkeypatch.context() as patch:
+        patch.setattr(archived_inputs, "read_input", relabelled)
+        assert named(audit_topics(kafka, archives)) == ("inputs", "default", 1)
+    monkeypatch.setattr(archived_inputs, "source_of", lambda message: (message.topic, 9, 9))
+    assert "an input was lost" in audit_topics(kafka, archives).fault.reason
 
 
 def test_input_that_no_worker_has_read_yet_is_no_fault(run):

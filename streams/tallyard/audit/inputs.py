@@ -42,6 +42,10 @@ class JournalledInputs:
         shared: Shared,
     ) -> None:
         self._partition, self._retained, self._shared = partition, retained, shared
+        self.earlier: dict[str, range] = {}
+        """The retained offsets of each topic that lie before those compared here."""
+        self.opening: list[tuple[Source, JournalEvent, Record]] = []
+        """The first transaction's events, if nothing told where it began to read."""
         self._open_cursor = open_cursor
         self._cursors: dict[str, Cursor] = {}
         self._offsets: dict[str, int] = {}
@@ -78,6 +82,8 @@ class JournalledInputs:
             if whole and whole.get(source[0].rpartition(".")[2], True):
                 reason = f"its event {name_message(event)} was journalled before, or never sent"
                 raise _fault(record, reason, _place(source))
+            if not whole:
+                self.opening.append((source, event, record))
             self._shared.tally["expired inputs"] += 1
         self._journalled.clear()
 
@@ -95,6 +101,7 @@ class JournalledInputs:
         for kind, first in self._retained.items():
             self._offsets[kind] = offsets.get(kind, 0)
             start = max(first, self._offsets[kind])
+            self.earlier[kind] = range(first, start)
             self._cursors[kind] = self._open_cursor(kind, start)
             self._shared.forwarding.read_from(kind, self._partition, start)
 
@@ -111,14 +118,21 @@ class JournalledInputs:
             shared.forwarding.passed_on(kind, source, message, home, sent.pool)
             return
         event, record = found
-        if event != sent:
-            if not _is_excused(event, sent, record):
-                reason = difference(event, sent, "the journal has", "the input topic has")
-                raise _fault(record, reason, place_of(message))
-            shared.tally["unconfirmed inputs"] += type(sent) is not Invalid
+        confirm(event, sent, record, place_of(message), shared)
         if source[1:] != (message.partition, message.offset):
             shared.forwarding.arrived(kind, source, message, record)
-        shared.tally["inputs"] += 1
+
+
+def confirm(
+    event: JournalEvent, sent: JournalEvent, record: Record, place: str, shared: Shared
+) -> None:
+    """Counts an input, if the journal's `event` is what was `sent`."""
+    if event != sent:
+        if not _is_excused(event, sent, record):
+            reason = difference(event, sent, "the journal has", "the input topic has")
+            raise _fault(record, reason, place)
+        shared.tally["unconfirmed inputs"] += type(sent) is not Invalid
+    shared.tally["inputs"] += 1
 
 
 def _is_excused(event: JournalEvent, sent: JournalEvent, record: Record) -> bool:
@@ -143,4 +157,6 @@ def inputs_check(tally: Counter[str]) -> Check:
     parts = [f"{counted(tally['inputs'], 'input')} journalled once each, unchanged"]
     parts += [f"{expired:,} more have expired, or began a trimmed journal"] * bool(expired)
     parts += [f"{unconfirmed:,} were rejected as unreadable, but can be read"] * bool(unconfirmed)
-    return Check("inputs", "partial" if unconfirmed else "passed", "; ".join(parts))
+    earlier = bool(tally["earlier inputs"])
+    parts += ["others are of trimmed rounds, and were not compared"] * earlier
+    return Check("inputs", "partial" if unconfirmed or earlier else "passed", "; ".join(parts))

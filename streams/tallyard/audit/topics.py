@@ -3,9 +3,10 @@
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, aclosing, closing
+from contextlib import AsyncExitStack, ExitStack, aclosing, closing
 
 from tallyard.audit.archived import ArchivedCommands
+from tallyard.audit.archived_inputs import ArchivedInputs
 from tallyard.audit.auditor import Auditor, placed
 from tallyard.audit.commands import PublishedCommands, commands_check
 from tallyard.audit.cursor import Cursor, patiently
@@ -40,8 +41,11 @@ def audit_topics(
         follow_files(auditor, archives)
         lasts = {name: (p.last_round, p.ledger.command_seq) for name, p in auditor.pools.items()}
         archived = ArchivedCommands(lasts)
-        asyncio.run(_follow_topics(kafka, auditor, archived, tally))
-        archived.check(Journal(files=tuple(archives)).records(), kafka.topic("commands"))
+        earlier = Journal(files=tuple(archives))
+        with ExitStack() as kept:
+            inputs = asyncio.run(_follow_topics(kafka, auditor, archived, tally, kept))
+            archived.check(earlier.records(), kafka.topic("commands"))
+            inputs.check(earlier.records())
         auditor.finish()
     except Unsound as unsound:
         fault = unsound.fault
@@ -49,8 +53,14 @@ def audit_topics(
 
 
 async def _follow_topics(
-    kafka: Connection, auditor: Auditor, archived: ArchivedCommands, tally: Counter[str]
-) -> None:
+    kafka: Connection,
+    auditor: Auditor,
+    archived: ArchivedCommands,
+    tally: Counter[str],
+    kept: ExitStack,
+) -> ArchivedInputs:
+    """Returns the inputs that are left for the archives to account for; `kept` closes them."""
+
     def next_round(pool: str) -> int:
         return auditor.pools[pool].last_round + 1 if pool in auditor.pools else 1
 
@@ -67,9 +77,11 @@ async def _follow_topics(
             raise TallyardError("the topics have unequal partition counts; see `tallyard doctor`")
         forwarding = stack.enter_context(closing(Forwarding()))
         shared = Shared(count, registry_of(kafka), forwarding, tally, next_round)
+        earlier = kept.enter_context(closing(ArchivedInputs(set(auditor.pools), shared)))
         for number in range(count):
-            await _Partition(number, topics, auditor, shared).follow(archived)
+            await _Partition(number, topics, auditor, shared).follow(archived, earlier)
         await forwarding.check(topics, next_round)
+    return earlier
 
 
 class _Partition:
@@ -82,7 +94,7 @@ class _Partition:
         self._position = 0
         self._trimmed = False
 
-    async def follow(self, archived: ArchivedCommands) -> None:
+    async def follow(self, archived: ArchivedCommands, earlier: ArchivedInputs) -> None:
         # In this order: every snapshot and command that is seen has its round committed already.
         snapshots = [s async for s in read_snapshots(self._topics["snapshots"], self._number)]
         spans = {kind: await self._span(kind) for kind in ("commands", "journal", *INPUT_TOPICS)}
@@ -109,6 +121,19 @@ class _Partition:
             for pool, seq in sorted(self._saved):
                 reason = f"the journal ends before it, but a snapshot was taken after round {seq}"
                 raise Unsound("snapshots", pool, self._shared.next_round(pool), reason)
+        await self._look_back(inputs, earlier)
+
+    async def _look_back(self, inputs: JournalledInputs, earlier: ArchivedInputs) -> None:
+        for kind, span in inputs.earlier.items():
+            if not span:
+                continue
+            start = (await self._span(kind)).start  # More may have expired meanwhile.
+            cursor = Cursor(self._topics[kind], self._number, start, span.stop)
+            try:
+                await earlier.read(kind, cursor)
+            finally:
+                await cursor.close()
+        self._shared.tally["expired inputs"] -= sum(earlier.match(*each) for each in inputs.opening)
 
     async def _read_to_end(
         self, end: int, published_end: int, commands: PublishedCommands, inputs: JournalledInputs
