@@ -6,8 +6,12 @@ import time
 import pytest
 
 from tallyard.errors import TallyardError
+from tallyard.history.journal import Journal
+from tallyard.history.report import report
 from tallyard.kafka.archive import archive
-from tests.kafka.helpers import eventually, journal, running
+from tallyard.kafka.reader import spans
+from tallyard.kafka.topics import delete_before
+from tests.kafka.helpers import HOME, eventually, journal, running
 from tests.support.journals import tallyard, tallyard_json
 from tests.support.kafka import flags
 from tests.support.recorded import record_run
@@ -49,6 +53,20 @@ def test_the_topics_answer_as_their_export_does_and_as_much_as_is_left(kafka, tm
     assert replayed["replayed"] == replayed["recorded"]
     assert "Sound as far as checked" in tallyard("audit", *topics)
     assert tallyard_json("audit", "--strict", *whole)["rounds"] == 12
+
+
+def test_what_a_trimmed_journal_leaves_out_is_said(kafka, tmp_path, caplog):
+    asyncio.run(record_run(kafka))
+    end = asyncio.run(spans(kafka, ["journal"], HOME))["journal"].stop
+    archive(kafka, tmp_path / "old.avro")
+    assert report(Journal(kafka), "default")
+    assert "leaves out the early rounds of 'default'" in caplog.text
+
+    asyncio.run(delete_before(kafka, "journal", HOME, end))  # As for a pool that has gone idle.
+    for words in (["history", "a"], ["export", tmp_path / "j.avro", "--pool", "default"]):
+        with pytest.raises(TallyardError, match="trimmed, and --archive FILE"):
+            tallyard(*words, *flags(kafka))
+    assert "'default' were trimmed" in tallyard("export", tmp_path / "j.avro", *flags(kafka))
 
 
 async def test_a_role_that_is_set_is_listed(kafka):

@@ -38,6 +38,7 @@ def export(
         raise TallyardError("Avro is not for a terminal; name a file")
 
     def noted() -> Iterator[Record]:
+        saved = journal.maybe_trimmed(pool)
         with progress("rounds") as advance:
             for record in journal.records(pool):
                 if record.pool not in hashes and record.seq > 1:
@@ -46,8 +47,10 @@ def export(
                 at_stake.discard(record.hash)
                 advance(1)
                 yield record
+        trimmed.extend(saved - hashes.keys())
         if pool is not None and not hashes:
-            raise TallyardError(f"the journal has no round of pool {excerpt(pool)}")
+            hint = "; they were trimmed, and --archive FILE adds them" * bool(trimmed)
+            raise TallyardError(f"the journal has no round of pool {excerpt(pool)}{hint}")
         if at_stake:
             raise TallyardError(f"{file} holds rounds that this export has not; name another file")
 

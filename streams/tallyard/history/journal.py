@@ -1,5 +1,6 @@
 """The one way for a read command to get records or ledgers, from files or from the topics."""
 
+import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -19,6 +20,8 @@ from tallyard.ledger.ledger import Ledger
 from tallyard.model.commands import AnyCommand, Command
 from tallyard.model.record import Record
 from tallyard.model.values import excerpt
+
+log = logging.getLogger(__name__)
 
 Ledgers = dict[str, Ledger]
 
@@ -47,7 +50,22 @@ class Journal:
             return {}, self.records(pool)
         from tallyard.history.topics import earliest
 
-        return earliest(self.kafka, pool)
+        ledgers, records = earliest(self.kafka, pool)
+        if ledgers:
+            log.warning(
+                "the journal was trimmed, so this leaves out the early rounds of %s; "
+                "--archive FILE adds them",
+                name_some(ledgers),
+            )
+        return ledgers, records
+
+    def maybe_trimmed(self, pool: str | None = None) -> set[str]:
+        """Pools that may have rounds beyond `records`. Of some, it gives none at all."""
+        if self.kafka is None:
+            return set()
+        from tallyard.history.topics import saved_pools
+
+        return saved_pools(self.kafka, pool)
 
     def ledgers(
         self,
@@ -90,7 +108,8 @@ class Journal:
         records = (each for each in self.records(pool) if at.includes(each.seq, each.time))
         found = claim_history(records, claim)
         if not found.steps:
-            hint = "; earlier rounds were trimmed, and --archive FILE adds them" * found.trimmed
+            trimmed = found.trimmed or (not self.files and bool(self.maybe_trimmed(pool)))
+            hint = "; earlier rounds were trimmed, and --archive FILE adds them" * trimmed
             by_then = "" if at == NOW else " by then"
             raise TallyardError(f"the journal names no claim {excerpt(claim)}{by_then}{hint}")
         return found

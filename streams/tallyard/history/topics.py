@@ -52,6 +52,25 @@ def earliest(kafka: Connection, pool: str | None) -> tuple[dict[str, Ledger], It
     return ledgers, records_from(kafka, pool, starts)
 
 
+def saved_pools(kafka: Connection, pool: str | None) -> set[str]:
+    """The pools that snapshots show on trimmed partitions, even with no round left there."""
+
+    async def find() -> set[str]:
+        async with open_topic(kafka, "journal") as journal:
+            trimmed = [number for number, start in (await _starts(journal, pool)).items() if start]
+        names: set[str] = set()
+        for number in trimmed:
+            async with (
+                open_topic(kafka, "snapshots") as snapshots,
+                aclosing(read_snapshots(snapshots, number)) as found,
+            ):
+                if newest := await anext(found, None):
+                    names.update(name for name in newest.ledgers if pool in (None, name))
+        return names
+
+    return asyncio.run(find())
+
+
 async def oldest(
     snapshots: TopicReader, partition: int, start: int, pool: str | None
 ) -> tuple[int, dict[str, Ledger]]:
