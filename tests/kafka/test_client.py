@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 
 import pytest
@@ -12,6 +13,7 @@ from tallyard.client import (
     BlockingClient,
     Client,
     Framework,
+    KafkaUnavailable,
     LifeCycle,
     StepFailed,
     Steps,
@@ -19,6 +21,7 @@ from tallyard.client import (
 )
 from tallyard.formats.wire import encode
 from tallyard.kafka.journal import current_ledgers
+from tallyard.kafka.reader import TopicReader
 from tallyard.kafka.topics import delete_before, ensure_topics
 from tallyard.model.commands import Pending
 from tallyard.model.events import Release
@@ -81,6 +84,37 @@ async def test_commands_that_expired_unread_are_an_error(kafka, client):
     await delete_before(kafka, "commands", HOME, 3)
     with pytest.raises(TallyardError, match="lacks commands 2 to 3"):
         await seqs(client.commands(after={"default": 1}, idle=0))
+
+
+async def test_a_stream_goes_on_after_a_failed_wait(kafka, client, monkeypatch):
+    async def away(*_):
+        monkeypatch.undo()
+        raise TimeoutError
+
+    await publish(kafka, 1, 2)
+    monkeypatch.setattr(TopicReader, "is_read", away)
+    stream = client.commands(from_start=True, idle=0)
+    with pytest.raises(KafkaUnavailable):
+        await seqs(stream)
+    await publish(kafka, 3)
+    assert (await seqs(stream))[-1:] == [3]
+
+
+async def test_a_seq_from_other_topics_is_warned_of(kafka, client, caplog):
+    await publish(kafka, 1)
+    stream = await client.commands(from_start=True, after={"default": 50}, idle=0).open()
+    await publish(kafka, 2, 3)
+    assert await seqs(stream) == []
+    assert caplog.text.count("all up to 50 are skipped") == 1
+
+
+def test_a_closed_blocking_client_ends_its_streams_and_sends_nothing(kafka):
+    with ThreadPoolExecutor(1) as other, BlockingClient(kafka) as blocking:
+        reading = other.submit(list, blocking.commands())
+        unread = blocking.commands()
+    assert reading.result() == list(unread) == []
+    with pytest.raises(TallyardError, match="closed"):
+        blocking.send(claim("a"))
 
 
 @pytest.mark.parametrize("bad", [claim("b", cpu=-1), Release(claim="x" * 513)])
@@ -167,6 +201,9 @@ async def test_a_framework_tracks_its_offers_and_claims(kafka, client):
         await client.send(node(cpu=2))
         [offer] = await take(framework, 1)
         assert framework.offers == {offer.offer: offer}
+        with pytest.raises(TallyardError, match="not an amount"):
+            await framework.accept([offer], [{"claim": "big", "resources": {"cpu": "x"}}])
+        assert (framework.offers, framework.claims) == ({offer.offer: offer}, set())
         await framework.accept([offer], [{"claim": "big", "resources": {"cpu": 3}}], refuse_ms=0)
         reject, offer = await take(framework, 2)
         assert (tag(reject), framework.claims) == ("reject", set())

@@ -3,14 +3,22 @@
 import asyncio
 import threading
 from collections.abc import Coroutine, Iterator, Mapping
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
 from typing import Any, Self, TypeVar
 
 from tallyard.client.client import Client, EventLike
 from tallyard.client.stream import CommandStream
+from tallyard.errors import TallyardError
 from tallyard.kafka.connection import Connection
 from tallyard.model.commands import AnyCommand
 
 T = TypeVar("T")
+
+
+class _Closed(TallyardError):
+    def __init__(self) -> None:
+        super().__init__("the client has been closed")
 
 
 class BlockingClient:
@@ -21,6 +29,8 @@ class BlockingClient:
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
+        self._closed = False
+        self._submitting = threading.RLock()
 
     def __enter__(self) -> Self:
         return self
@@ -51,14 +61,18 @@ class BlockingClient:
         try:
             while command := stream.next_fetched() or self._run(wait()):
                 yield command
+        except _Closed:
+            return
         finally:
-            if not self._loop.is_closed():
-                asyncio.run_coroutine_threadsafe(stream.close(), self._loop)
+            with suppress(_Closed):
+                self._submit(stream.close())
 
     def close(self) -> None:
-        if self._loop.is_closed():
-            return
-        self._run(self._finish())
+        with self._submitting:
+            if self._closed:
+                return
+            finishing, self._closed = self._submit(self._finish()), True
+        finishing.result()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
@@ -66,11 +80,24 @@ class BlockingClient:
     async def _finish(self) -> None:
         await self._client.close()
         if others := asyncio.all_tasks() - {asyncio.current_task()}:
-            await asyncio.wait(others, timeout=1)
+            _, late = await asyncio.wait(others, timeout=1)
+            for task in late:
+                task.cancel()  # Or the thread that waits for it would wait for ever.
+            if late:
+                await asyncio.wait(late, timeout=1)
+
+    def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        with self._submitting:
+            if self._closed:
+                work.close()
+                raise _Closed
+            return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        future = self._submit(work)
         try:
             return future.result()
+        except CancelledError:
+            raise _Closed from None
         finally:
             future.cancel()

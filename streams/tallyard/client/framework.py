@@ -4,6 +4,8 @@ from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
 
 from tallyard.client.client import Client, EventLike
+from tallyard.errors import TallyardError
+from tallyard.kafka.connection import KafkaUnavailable
 from tallyard.model.commands import AnyCommand, Offer, Reject, Rescind
 from tallyard.model.constraints import Toleration
 from tallyard.model.events import DEFAULT_REFUSE_MS, Claim, Release
@@ -65,9 +67,16 @@ class Framework:
         """Answered by a `bind` for each claim, or by one `reject` that names the offers."""
         ids, wanted = tuple(offer.offer for offer in offers), list(claims)
         names = [c.claim if isinstance(c, Claim) else c.get("claim", "") for c in wanted]
-        self._accepted[ids] = [name for name in names if name not in self.claims]
+        new = self._accepted[ids] = [name for name in names if name not in self.claims]
         self.claims.update(names)
-        await self._answer("accept", ids, claims=wanted, refuse_ms=refuse_ms)
+        try:
+            await self._answer("accept", ids, claims=wanted, refuse_ms=refuse_ms)
+        except KafkaUnavailable:
+            raise  # It may have arrived, so its binds must still be recognised.
+        except TallyardError:
+            self._accepted.pop(ids, None)
+            self.claims.difference_update(new)
+            raise
 
     async def decline(self, offers: Iterable[Offer], refuse_ms: int = DEFAULT_REFUSE_MS) -> None:
         await self._answer("decline", [offer.offer for offer in offers], refuse_ms=refuse_ms)

@@ -1,10 +1,11 @@
 """Committed commands, with resume and de-duplication."""
 
 import asyncio
+import logging
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Self
 
 from tallyard.errors import TallyardError
@@ -16,11 +17,13 @@ from tallyard.kafka.topics import partition_counts, partition_of
 from tallyard.model.commands import AnyCommand
 from tallyard.model.values import excerpt
 
+log = logging.getLogger(__name__)
+
 _SEARCH_WINDOW = 8192
 
 
 class CommandStream:
-    """An async iterator, made by `Client.commands`. A cancelled wait for it loses nothing."""
+    """An async iterator, made by `Client.commands`. A cancelled or failed wait loses nothing."""
 
     def __init__(
         self,
@@ -41,16 +44,18 @@ class CommandStream:
         self._fetched: deque[Message] = deque()
         self._new_from: Offsets = {}
         """Where pools that are not in `seen` begin."""
+        self._next: Offsets = {}
+        self._ends: Offsets = {}
+        """As they were at `open`."""
+        self._resuming = set(after)
 
     async def open(self) -> Self:
         """Fixes what "now" means. Call it before sending events whose answers must be seen."""
         if self._batches is None:
-            try:
+            with suppress(TopicMissing):
                 async with open_topic(self._kafka, "commands") as topic:
-                    starts = await self._find_starts(topic)
-            except TopicMissing:
-                starts = {}
-            self._batches = self._follow(starts)
+                    self._next = await self._find_starts(topic)
+            self._batches = self._follow()
             self._open_streams.add(self)
         return self
 
@@ -75,6 +80,8 @@ class CommandStream:
             self._fetching = fetching
             await asyncio.wait([fetching])
             self._fetching = None
+            if not fetching.cancelled() and fetching.exception():
+                self._batches = self._follow()  # Or the next wait would look like the end.
             if fetching.cancelled() or (batch := fetching.result()) is None:
                 await self.close()
                 raise StopAsyncIteration
@@ -93,6 +100,7 @@ class CommandStream:
                 if message.offset < self._new_from.get(message.partition, 0):
                     continue
             elif command.seq <= last:
+                self._warn_if_new(message, command)
                 continue
             elif command.seq > last + 1:
                 raise TallyardError(
@@ -103,9 +111,22 @@ class CommandStream:
             return command
         return None
 
+    def _warn_if_new(self, message: Message, command: AnyCommand) -> None:
+        """It is no error: a `seq` from the journal may be a moment ahead of this topic."""
+        pool = command.pool
+        if pool in self._resuming and message.offset >= self._ends.get(message.partition, 0):
+            self._resuming.remove(pool)
+            log.warning(
+                "pool %s has only now come to command %d, and all up to %d are skipped; "
+                "if the topics were made anew, forget the stored `seq`",
+                excerpt(pool),
+                command.seq,
+                self.seen[pool],
+            )
+
     async def _find_starts(self, topic: TopicReader) -> Offsets:
-        firsts = await topic.starts()
-        self._new_from = firsts if self._from_start else await topic.ends()
+        firsts, self._ends = await topic.starts(), await topic.ends()
+        self._new_from = firsts if self._from_start else self._ends
         starts = dict(self._new_from)
         for pool, seq in self.seen.items():
             home = partition_of(pool, topic.partitions)
@@ -123,8 +144,9 @@ class CommandStream:
                     return message.offset
         return None
 
-    async def _follow(self, starts: Offsets) -> AsyncGenerator[list[Message]]:
-        quiet_since, count = time.monotonic(), len(starts)
+    async def _follow(self) -> AsyncGenerator[list[Message]]:
+        starts = self._next
+        quiet_since, count = time.monotonic(), len(self._ends)
         while not count and not (count := (await partition_counts(self._kafka)).get("commands", 0)):
             if self._has_idled(quiet_since):
                 return
@@ -136,6 +158,8 @@ class CommandStream:
             aclosing(topic.batches({n: starts.get(n, 0) for n in numbers})) as batches,
         ):
             async for batch in batches:
+                if batch:
+                    starts[batch[-1].partition] = batch[-1].offset + 1
                 if wanted := [message for message in batch if key in (None, message.key)]:
                     yield wanted
                     quiet_since = time.monotonic()
