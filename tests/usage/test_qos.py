@@ -66,6 +66,14 @@ def test_a_steady_load_gets_one_cap_and_one_lift():
     assert lift["resources"] == {}
 
 
+@pytest.mark.parametrize("quiet", [1, 7])
+def test_an_owner_that_was_capped_and_went_quiet_holds_no_cap_up(quiet):
+    pool = shared(throttleable=True)
+    assert [c["claim"] for c in live(pool, 0, 4, owner=9.5, x=0.5)] == ["owner", "x"]
+    after = live(pool, 4 * EVERY, 60, owner=quiet, x=0.5)
+    assert [(c["claim"], c.get("resources")) for c in after] == [("owner", {}), ("x", {})]
+
+
 def test_a_load_that_comes_and_goes_does_not_flap_the_cap():
     pool = shared()
     turns = [live(pool, n * EVERY, 1, owner=(8, 3)[n % 2], x=2) for n in range(40)]

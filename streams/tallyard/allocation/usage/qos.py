@@ -100,6 +100,9 @@ def _demand(claim: ClaimState, reading: Reading | None) -> int:
     asked, cap = claim.spec.resources.amounts.get("cpu", 0), claim.cap.amounts.get("cpu", 0)
     if reading is None:
         return asked
+    if claim.placed.tier != "scavenged" and cap > LEAST_CAP and 10 * used < 9 * cap:
+        # An owner may hold the whole node. Room kept for that would keep every cap on for ever.
+        return used
     # One that stays well under its cap no longer wants the burst that it was capped for.
     held_back = 4 * used >= 3 * cap or cap == LEAST_CAP
     return max(used, reading.uncapped if held_back else min(reading.uncapped, asked))
