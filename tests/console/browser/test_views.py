@@ -5,6 +5,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from load.console_rig import console_process
+from tallyard.formats.json_form import to_json
 from tests.console.scene import (
     BIG_NODES,
     BIG_POOL,
@@ -18,6 +20,7 @@ from tests.console.scene import (
     ROLE,
     WAITING,
 )
+from tests.support.rounds import Pool
 
 pytestmark = pytest.mark.xdist_group("console")
 
@@ -35,6 +38,17 @@ PIXELS = """(canvas, colour) => {
 
 def link(scope, name):
     return scope.get_by_role("link", name=name, exact=True)
+
+
+def test_a_chart_that_rises_above_capacity_says_why(page, tmp_path):
+    pool = Pool(oversubscription={"estimator": "fixed", "resources": {"cpu": 8}})
+    pool.node("n1", {"cpu": 16})
+    pool.claim("owner", {"cpu": 16})
+    pool.claim("guest", {"cpu": 8}, tier="scavenged")
+    (file := tmp_path / "journal.jsonl").write_bytes(b"\n".join(map(to_json, pool.records)))
+    with console_process(file) as (served, _):
+        page.goto(f"{served}/#/overview?pool=default")
+        expect(page.get_by_role("main")).to_contain_text("16 of 16 bound; 8 of that scavenged")
 
 
 def test_pools_lead_to_a_pool_s_use_by_tier(page, address):

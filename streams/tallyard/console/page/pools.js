@@ -19,6 +19,12 @@ function usedOf(sample, name) {
   return `${amount(name, bound(sample, name))} of ${amount(name, whole)}`;
 }
 
+/** Without it, a chart that rises above the capacity would have no explanation. */
+function scavengedOf(sample, name) {
+  const scavenged = part(sample.scavenged, name);
+  return scavenged ? `; ${amount(name, scavenged)} of that scavenged` : "";
+}
+
 export async function poolsView({ place, status, totals }) {
   const offset = Number(place.offset) || 0;
   const shown = status.pools.slice(offset, offset + POOLS_A_PAGE);
@@ -47,7 +53,7 @@ async function poolCard(pool, past) {
   const [main] = resourcesOf(use);
   const counts = [count(then.nodes, "node"), `${number(then.placed)} placed`];
   return card(
-    [h("a", { href }, pool), main && h("small", null, `${usedOf(then, main)} ${shortName(main)}`)],
+    [h("a", { href }, pool), main && h("small", null, `${usedOf(then, main)} ${shortName(main)}${scavengedOf(then, main)}`)],
     main ? useChart(use, main, { cursor: past && then }) : note("It has had no nodes."),
     note([...counts, `${number(then.waiting)} waiting`].join(" · ")),
   );
@@ -64,7 +70,7 @@ export async function overview({ place, pool, at, totals }) {
   const [main, ...others] = resourcesOf(use);
   const useCard = (name, ticks) =>
     card(
-      [name, h("small", null, `${usedOf(totals, name)} bound`)],
+      [name, h("small", null, `${usedOf(totals, name)} bound${scavengedOf(totals, name)}`)],
       useChart(use, name, { ...options, ticks }),
     );
   const windows = [...[...WINDOWS.keys()].map((name) => [name, name]), [null, "All"]];
@@ -89,10 +95,10 @@ function figures(totals, main) {
   const figure = (href, value, label) => h("a", { href }, h("strong", null, value), label);
   const whole = main && part(totals.capacity, main);
   return [
-    figure(toView("nodes"), number(totals.nodes), "nodes"),
+    figure(toView("nodes"), number(totals.nodes), totals.nodes === 1 ? "node" : "nodes"),
     main && figure(toView("nodes"), percent(bound(totals, main), whole), `of ${shortName(main)} bound`),
     main && figure(toView("roles"), amount(main, part(totals.lent, main)), `${shortName(main)} on loan`),
-    figure(toView("nodes"), number(totals.placed), "claims placed"),
+    figure(toView("nodes"), number(totals.placed), `${totals.placed === 1 ? "claim" : "claims"} placed`),
     figure(toView("waiting"), number(totals.waiting), "waiting"),
     figure(toView("nodes", { state: "revoked" }), number(totals.revoked), "being revoked"),
   ];
