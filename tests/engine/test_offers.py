@@ -100,3 +100,33 @@ def test_a_guarantee_of_less_than_a_whole_device_makes_no_offer_firm():
     pool.node("n", {"cpu": 4, GPU: 2})
     pool.role("a", guarantee={GPU: 0.5})
     assert [each["tier"] for each in pool.subscribe("f", "a", capabilities=["lent"])] == ["lent"]
+
+
+def accepting(offer, **claims):
+    specs = [{"claim": n, "resources": r, "tier": offer["tier"]} for n, r in claims.items()]
+    names = {"framework": offer["framework"], "offers": [offer["offer"]]}
+    return {"type": "accept", "claims": specs, **names}
+
+
+@pytest.mark.parametrize("both", [False, True])
+def test_an_accept_of_a_lent_reservation_leaves_the_firm_offer_whole(both):
+    pool = Pool()
+    pool.node("n", {"cpu": 4}, reservations={"owner": {"cpu": 2}})
+    firm, lent = pool.subscribe("f", "a", capabilities=["lent"])
+    accepts = [accepting(lent, soft={"cpu": 2}), accepting(firm, hard={"cpu": 2})]
+    commands = pool.send(*accepts[: 1 + both])
+    assert commands.kinds == ["bind"] * (1 + both)
+    commands.one("bind", claim="soft", reserved_for="owner")
+
+
+@pytest.mark.parametrize(
+    ("shares", "kinds"), [((0.6, 0.6, 0.6), ["reject"]), ((0.4, 0.4, 0.6, 0.6), ["bind"] * 4)]
+)
+def test_shares_in_an_accept_open_no_more_devices_than_were_offered(shares, kinds):
+    pool = Pool()
+    pool.role("a", limit={GPU: 2})
+    pool.node("n", {GPU: 4})
+    (offer,) = pool.subscribe("f", "a")
+    pool.subscribe("g", "b").one("offer", resources={GPU: 2})
+    claims = {f"c{i}": {GPU: share} for i, share in enumerate(shares)}
+    assert pool.send(accepting(offer, **claims)).kinds == kinds

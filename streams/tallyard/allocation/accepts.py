@@ -8,11 +8,15 @@ from tallyard.allocation.fitter import Fitter
 from tallyard.allocation.gangs import Seating
 from tallyard.allocation.grants import trial
 from tallyard.allocation.placer import Placer
+from tallyard.allocation.request import Request, Spot
 from tallyard.ledger.claim import ClaimState
 from tallyard.ledger.ledger import Ledger
+from tallyard.ledger.node import Node
 from tallyard.ledger.offer_changes import accepted_claims
+from tallyard.ledger.room import Room
 from tallyard.model.commands import Offer
 from tallyard.model.events import Accept, Claim
+from tallyard.model.quantities import UNIT
 from tallyard.model.resources import NOTHING
 from tallyard.model.values import Tier, excerpt
 
@@ -39,16 +43,20 @@ class Accepts:
         if isinstance(tiers, str):
             return f"claims: {tiers}"
         claims = [(ClaimState(spec, 0, 0), tier) for spec, tier in tiers.values()]
-        if self._seat(offers[0].node, claims) is None:
+        if (seating := self._seat(offers[0].node, claims, offers)) is None:
             return (
                 "claims: they cannot all be bound on the offers' node: "
                 "check selectors, links, shares of devices, reservations and quota"
             )
-        self._agreed.append((offers[0].node, tiers))
+        self._agreed.append((offers[0].node, {c.name: tiers[c.name] for c, _ in seating}))
         return None
 
     def take_agreed(self) -> list[tuple[str, dict[str, tuple[Claim, Tier]]]]:
+        """Where there are reservations, borrowers go last, or they could take what was offered
+        firm to a later accept."""
         agreed, self._agreed = self._agreed, []
+        if self._ledger.reserved_roles:
+            agreed.sort(key=lambda each: all(tier != "firm" for _, tier in each[1].values()))
         return agreed
 
     def seating(self, node: str, tiers: dict[str, tuple[Claim, Tier]]) -> Seating:
@@ -60,7 +68,7 @@ class Accepts:
             if name in waiting and waiting[name].spec == spec
         ]
         whole = len(claims) == len(tiers) or not any(claim.spec.gang for claim, _ in claims)
-        return (whole and self._seat(node, claims)) or []
+        return (whole and self._seat(node, claims, [])) or []
 
     def _offers_problem(self, event: Accept) -> str | None:
         if not event.offers or len(set(event.offers)) < len(event.offers):
@@ -119,22 +127,61 @@ class Accepts:
             tiers[spec.claim] = spec, tier
         return {spec.claim: tiers[spec.claim] for spec in specs}
 
-    def _seat(self, node_name: str, claims: list[tuple[ClaimState, Tier]]) -> Seating | None:
+    def _seat(
+        self, node_name: str, claims: list[tuple[ClaimState, Tier]], offers: list[Offer]
+    ) -> Seating | None:
+        """Beside the node's other offers, unless the round's events have left no room for both."""
         node = self._ledger.nodes.get(node_name)
         if node is None:
             return None
         largest_first = sorted(claims, key=lambda c: _device_amounts(c[0], node.room.banks))
-        for order in (claims, largest_first):
-            with trial(self._ledger) as attempt:
-                for claim, tier in order:
-                    request = self._fitter.offered_request(claim, tier)
-                    spot = self._placer.find(request, [node])
-                    if spot is None:
-                        break
-                    attempt.place(claim, spot)
-                else:
-                    return list(attempt.placed)
+        others = [o for o in node.offers.values() if o not in offers and o.tier != "scavenged"]
+        for kept in (others, []) if others else ([],):
+            for order in (claims, largest_first):
+                seating = self._seat_in_order(node, _room_beside(node, kept), order)
+                if seating is not None and (not offers or _opens_only_offered(seating, offers)):
+                    return seating
         return None
+
+    def _seat_in_order(
+        self, node: Node, room: Room, claims: list[tuple[ClaimState, Tier]]
+    ) -> Seating | None:
+        with trial(self._ledger) as attempt:
+            for claim, tier in claims:
+                spot = self._spot(self._fitter.offered_request(claim, tier), node, room)
+                if spot is None:
+                    return None
+                attempt.place(claim, spot)
+                room.take(spot)
+            return list(attempt.placed)
+
+    def _spot(self, request: Request, node: Node, room: Room) -> Spot | None:
+        if self._placer.find(request, [node]) is None:
+            return None
+        spot = self._fitter.fit(request, node, room)
+        return spot if spot and self._placer.allows(request, spot) else None
+
+
+def _room_beside(node: Node, offers: list[Offer]) -> Room:
+    room = node.room.copy()
+    for o in offers:
+        room.take(Spot(node, o.tier, o.resources, NOTHING, None, False, o.reserved_for, o.reserved))
+    return room
+
+
+def _opens_only_offered(seating: Seating, offers: list[Offer]) -> bool:
+    """Three shares of 0.6 add up to less than two devices, and take three."""
+    opened = {
+        (name, device)
+        for _, spot in seating
+        for name, devices in (spot.devices or {}).items()
+        for device in devices
+        if spot.node.room.banks[name].whole >> device & 1
+    }
+    return all(
+        count * UNIT <= sum(offer.resources.amounts.get(name, 0) for offer in offers)
+        for name, count in Counter(name for name, _ in opened).items()
+    )
 
 
 def _device_amounts(claim: ClaimState, devices: Iterable[str]) -> list[int]:
