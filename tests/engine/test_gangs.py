@@ -122,3 +122,42 @@ def test_a_gang_of_up_to_four_is_placed_exactly_when_some_seating_exists(rooms, 
     )
     possible = any(map(holds, product(range(len(rooms)), repeat=len(needs))))
     assert len(answer.of("bind")) == len(needs) * possible
+
+
+@pytest.mark.parametrize("gang", [{}, {"same": SWITCH}])
+@pytest.mark.parametrize("failing", [0, 1])
+def test_a_retry_keeps_the_whole_gang_off_the_failed_node(gang, failing):
+    pool = Pool()
+    pool.send(*(node(f"n{i}", {GPU: 4}, labels={SWITCH: str(i // 2)}) for i in range(4)))
+    failed = pool.send(*members([4, 4], gang, prebind=True))[failing]
+    pool.ack(failed["claim"], ok=False)
+    again = [prebind["node"] for prebind in pool.tick(1000).of("prebind")]
+    assert len(again) == 2
+    assert failed["node"] not in again
+
+
+def test_a_gang_that_fits_in_one_way_only_revokes():
+    pool = Pool()
+    pool.role("owner", guarantee={GPU: 10})
+    for size in (4, 6):
+        pool.send(node(f"n{size}", {GPU: size}), claim(f"l{size}", {GPU: size}, tier="lent"))
+    assert len(pool.send(*members([3, 3, 4], role="owner")).of("revoke")) == 2
+    assert len(pool.release("l4", "l6").of("bind")) == 3
+
+
+def test_a_gang_that_would_be_lent_does_not_revoke_for_a_guarantee():
+    pool = Pool(revocable_by_default=True)
+    pool.role("owner", guarantee={GPU: 2})
+    pool.send(node("n", {"cpu": 4, GPU: 2}), claim("borrower", {GPU: 2}))
+    fields = {"role": "owner", "gang": {"name": "g", "size": 2}}
+    gang = claim("launcher", {"cpu": 1}, **fields), claim("worker", {GPU: 2}, **fields)
+    assert not pool.send(*gang).of("revoke")
+
+
+def test_a_victim_gang_counts_with_its_highest_priority():
+    pool = Pool()
+    pool.role("owner", guarantee={GPU: 2})
+    pool.send(node("n", {GPU: 6}), claim("solo", {GPU: 2}, tier="lent", priority=1))
+    low, high = members([2, 2], tier="lent")
+    pool.send(low, high | {"priority": 9})
+    assert pool.claim("mine", {GPU: 2}, role="owner").claims("revoke") == ["solo"]

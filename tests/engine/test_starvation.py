@@ -47,3 +47,39 @@ def test_the_node_is_free_again_when_the_claim_is_withdrawn():
     pool.tick(1000)
     pool.claim("small", {GPU: 1}).one("pending")
     pool.release("large").one("bind", claim="small")
+
+
+@pytest.mark.parametrize(("guarantee", "aside"), [(3, {"large": 1}), (5, {})])
+def test_an_idle_guarantee_does_not_turn_the_guard_off(guarantee, aside):
+    pool = busy_pool(2)
+    pool.role("owner", guarantee={GPU: guarantee})
+    pool.claim("large", {GPU: 4}).one("pending", reason="capacity")
+    pool.tick(1000)
+    assert nodes_set_aside(pool) == aside
+
+
+def test_a_claim_that_only_a_guarantee_holds_back_gets_no_node():
+    pool = busy_pool(2)
+    pool.role("owner", guarantee={GPU: 4})
+    pool.claim("large", {GPU: 3}).one("pending", reason="guarantee")
+    pool.tick(1000)
+    assert nodes_set_aside(pool) == {}
+
+
+def test_a_gang_starves_from_its_last_member():
+    pool = busy_pool(4)
+    for name, time in (("g0", 0), ("g1", 5000)):
+        pool.claim(name, {GPU: 4}, time=time, gang={"name": "g", "size": 2})
+    assert (nodes_set_aside(pool), pool.engine.next_due()) == ({}, 6000)
+    pool.tick(6000)
+    assert nodes_set_aside(pool) == {"g0": 2}
+
+
+def test_a_gang_that_fits_in_one_way_only_gets_its_nodes():
+    pool = Pool(starvation_ms=1000)
+    pool.send(node("six", {"cpu": 6}), node("four", {"cpu": 4}))
+    pool.claim("small", {"cpu": 1}, adopt={"node": "four"})
+    gang = {"name": "g", "size": 3}
+    pool.send(*(claim(f"g{i}", {"cpu": cpu}, gang=gang) for i, cpu in enumerate((3, 3, 4))))
+    pool.tick(1000)
+    assert nodes_set_aside(pool) == {"g0": 2}

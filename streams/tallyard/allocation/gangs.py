@@ -10,10 +10,12 @@ from tallyard.allocation.domains import Domains, Slots
 from tallyard.allocation.fitter import Fitter
 from tallyard.allocation.grants import Trial, trial
 from tallyard.allocation.placer import Placer, Veto
+from tallyard.allocation.quota import Quota
 from tallyard.allocation.request import Request, Spot
 from tallyard.ledger.claim import ClaimState
 from tallyard.ledger.ledger import Ledger
 from tallyard.ledger.node import Node
+from tallyard.model.resources import NOTHING
 from tallyard.model.values import Tier
 from tallyard.placement.demand import Demand
 from tallyard.placement.index import NodeIndex
@@ -51,10 +53,10 @@ class GangPlacer:
             return None
         ordered = sorted(members, key=lambda member: _size_order(demands[member], copies))
         for tier in gang_tiers(self.ledger, members[0]) if rules else (None,):
-            for zones in self._zones(members, counts, copies):
-                search = _Search(self, zones, demands, tier, banned)
-                if seating := search.run(ordered):
-                    return sorted(seating, key=_network_order)
+            for bans in _bans(members, banned):
+                for zones in self._zones(members, counts, copies):
+                    if seating := _Search(self, zones, demands, tier, bans).run(ordered):
+                        return sorted(seating, key=_network_order)
         return None
 
     def _zones(
@@ -184,6 +186,40 @@ def gang_tiers(ledger: Ledger, member: ClaimState) -> tuple[Tier, ...]:
     if not ledger.settings.revocable_by_default:
         return ("firm",)
     return ("firm", "lent") if placed is None else (placed.tier,)
+
+
+def joint_requests(
+    ledger: Ledger, quota: Quota, fitter: Fitter, members: list[ClaimState], tier: Tier | None
+) -> list[Request]:
+    """On the terms of the whole gang. Where only a guarantee gives firm, it must also name
+    something that each member asks for."""
+    role = ledger.roles[members[0].spec.role]
+    demands = [fitter.demand(member.spec, tier) for member in members]
+    whole = quota.terms(role, sum((demand.physical for demand in demands), NOTHING))
+    terms = dict.fromkeys(demands, whole)
+    if whole.inside and ledger.settings.revocable_by_default:
+        terms = {d: whole._replace(inside=quota.terms(role, d.physical).inside) for d in terms}
+    return [fitter.request(m, d, tier, terms[d]) for m, d in zip(members, demands, strict=True)]
+
+
+def other_orders(requests: list[Request]) -> list[list[Request]]:
+    """For a small gang of mixed shapes, which may fit only if it is seated in another order."""
+    if len(requests) > EXACT_SIZE:
+        return []
+    orders: dict[tuple[Demand, ...], list[Request]] = {}
+    for order in permutations(requests):
+        orders.setdefault(tuple(request.demand for request in order), list(order))
+    return list(orders.values())[1:]
+
+
+def _bans(members: list[ClaimState], banned: Banned) -> Iterator[Banned]:
+    """After a failure, all keep off the nodes that failed; or else each off its own latest."""
+    failed = {m.name: m.retry.failed_nodes for m in members if m.retry and m.retry.failed_nodes}
+    if failed:
+        nodes = {node for own in failed.values() for node in own}
+        yield banned | {(member.name, node) for member in members for node in nodes}
+        yield banned | {(name, own[-1]) for name, own in failed.items()}
+    yield banned
 
 
 def _size_order(demand: Demand, copies: dict[Demand, Slots]) -> tuple[object, ...]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tallyard.allocation.domains import Domains, Slots
 from tallyard.allocation.exposure import Exposure
 from tallyard.allocation.fitter import Fitter
-from tallyard.allocation.gangs import gang_tiers
+from tallyard.allocation.gangs import gang_tiers, joint_requests, other_orders
 from tallyard.allocation.lifecycle import LifeCycle
 from tallyard.allocation.placer import Placer
 from tallyard.allocation.quota import Quota
@@ -70,7 +70,7 @@ class Revoker:
         rights = Rights(self._ledger, self._shares, role, priority, charge)
         if head.spec.gang is None:
             return self._plan_single(self._fitter.request(head), rights, suspects)
-        return self._plan_gang(members, charge, rights)
+        return self._plan_gang(members, rights)
 
     def carry_out(self, plan: Plan) -> None:
         if not plan.victims:
@@ -168,12 +168,9 @@ class Revoker:
                     return waiting
         return plan
 
-    def _plan_gang(
-        self, members: list[ClaimState], charge: Resources, rights: Rights
-    ) -> Plan | None:
-        terms = self._quota.terms(self._ledger.roles[members[0].spec.role], charge)
+    def _plan_gang(self, members: list[ClaimState], rights: Rights) -> Plan | None:
         for tier in gang_tiers(self._ledger, members[0]):
-            requests = [self._fitter.request(member, tier=tier, terms=terms) for member in members]
+            requests = joint_requests(self._ledger, self._quota, self._fitter, members, tier)
             if not all(r.ways and not self._placer.obstacle(r) for r in requests):
                 continue
             demands = dict.fromkeys(request.demand for request in requests)
@@ -191,6 +188,23 @@ class Revoker:
         return None
 
     def _seat_gang(
+        self,
+        requests: list[Request],
+        rights: Rights,
+        allowed: dict[Demand, NDArray[np.bool_]],
+        part: Slots,
+    ) -> Plan | None:
+        def seat(order: list[Request]) -> Plan | None:
+            return self._seat_in_order(order, rights, allowed, part)
+
+        if plan := seat(requests):
+            return plan
+        orders = other_orders(requests)
+        if not orders or not all(seat([request]) for request in requests):
+            return None
+        return next(filter(None, map(seat, orders)), None)
+
+    def _seat_in_order(
         self,
         requests: list[Request],
         rights: Rights,

@@ -1,14 +1,15 @@
 """Sets nodes aside for claims that have waited too long for capacity."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 
 from tallyard.allocation.domains import Domains
 from tallyard.allocation.fitter import Fitter
-from tallyard.allocation.gangs import gang_tiers
+from tallyard.allocation.gangs import gang_tiers, joint_requests, other_orders
 from tallyard.allocation.placer import Placer
 from tallyard.allocation.plugins import Plugins
-from tallyard.allocation.quota import Quota
+from tallyard.allocation.quota import Quota, Shortfall
 from tallyard.allocation.request import Request
 from tallyard.allocation.round import Round
 from tallyard.allocation.waitlist import Line, Waitlist
@@ -18,7 +19,7 @@ from tallyard.ledger.roles import Role
 from tallyard.ledger.room import Room
 from tallyard.ledger.timers import Timers
 from tallyard.model.notes import SetAside
-from tallyard.model.resources import NOTHING
+from tallyard.placement.demand import Demand
 from tallyard.placement.index import NodeIndex
 
 
@@ -56,7 +57,7 @@ class StarvationGuard:
             self._too_large.discard(line)
             if not line.claims:
                 continue
-            due = line.head.since + wait_ms
+            due = self._since(line.head) + wait_ms
             if due <= now:
                 self._hungry[line.role] = None
             else:
@@ -85,11 +86,12 @@ class StarvationGuard:
         ledger = self._ledger
         if not self._hungry or 2 * ledger.nodes_set_aside >= len(ledger.nodes):
             return
+        has_room = cache(lambda demand: self._has_room([demand]))
         starving = [
             line
             for role in list(self._hungry)
             if role.name not in ledger.set_aside
-            for line in self._starving_lines(role)
+            for line in self._starving_lines(role, has_room)
         ]
         for line in sorted(starving, key=lambda line: line.head.arrival):
             if 2 * ledger.nodes_set_aside >= len(ledger.nodes):
@@ -97,16 +99,29 @@ class StarvationGuard:
             if line.role.name not in ledger.set_aside and (nodes := self._choose(line)):
                 self._round.note(SetAside, claim=line.head.name, nodes=nodes)
 
-    def _starving_lines(self, role: Role) -> list[Line]:
+    def _starving_lines(self, role: Role, has_room: Callable[[Demand], bool]) -> list[Line]:
         since = self._ledger.time - self._ledger.settings.starvation_ms
-        lines = [ln for ln in self._waitlist.by_role.get(role, ()) if ln.head.since <= since]
+        waiting = self._waitlist.by_role.get(role, ())
+        lines = [line for line in waiting if self._since(line.head) <= since]
         if not lines:
             del self._hungry[role]
+        # A quota gate of the line's own is for a limit; a shared one, for others' guarantees.
         return [
             line
             for line in lines
-            if line not in self._too_large and not (line.gate and line.gate.for_quota)
+            if line not in self._too_large
+            and not (
+                (gate := line.gate)
+                and gate.for_quota
+                and (gate.key is line or has_room(line.demand))
+            )
         ]
+
+    def _since(self, head: ClaimState) -> int:
+        """Until its last member came, a gang waited for members, not for capacity."""
+        if head.spec.gang is None:
+            return head.since
+        return max(member.since for member in self._ledger.gang_of(head))
 
     def _choose(self, line: Line) -> tuple[str, ...]:
         requests = self._requests(line.head)
@@ -141,7 +156,7 @@ class StarvationGuard:
         return tuple(node.name for node in best)
 
     def _still_needs_its_nodes(self, owner: ClaimState) -> bool:
-        starved = owner.since + self._ledger.settings.starvation_ms <= self._ledger.time
+        starved = self._since(owner) + self._ledger.settings.starvation_ms <= self._ledger.time
         if not starved or owner not in self._waitlist.line_of:
             return False
         if owner.hold is not None:
@@ -152,22 +167,38 @@ class StarvationGuard:
     def _requests(self, head: ClaimState) -> list[Request]:
         """Empty if it waits for something other than capacity."""
         members = [member for member in self._ledger.gang_of(head) if member.grant is None]
-        demands = [self._fitter.demand(member.spec) for member in members]
-        charge = sum((demand.physical for demand in demands), NOTHING)
-        terms = self._quota.terms(self._ledger.roles[head.spec.role], charge)
         tier = gang_tiers(self._ledger, head)[-1] if head.spec.gang else None
-        requests = [
-            self._fitter.request(member, demand, tier, terms)
-            for member, demand in zip(members, demands, strict=True)
-        ]
+        requests = joint_requests(self._ledger, self._quota, self._fitter, members, tier)
+        terms, demands = requests[0].terms, [request.demand for request in requests]
+        if terms.short and all(map(self._could_pass, terms.short)) and not self._has_room(demands):
+            # In a full pool, the firm claims that take its room take its headroom as well.
+            requests = [
+                self._fitter.request(r.claim, r.demand, tier, r.terms._replace(short=()))
+                for r in requests
+            ]
         # An empty node has nothing to scavenge, so draining one would not help such a claim.
         held_back = terms.over_limit or any(demand.scavenged for demand in demands)
         if held_back or any(not r.ways or self._placer.obstacle(r) for r in requests):
             return []
         return sorted(requests, key=lambda request: request.demand.physical.items, reverse=True)
 
+    def _has_room(self, demands: list[Demand]) -> bool:
+        counts = Counter(demands).items()
+        return all(self._index.copies(demand).sum() >= count for demand, count in counts)
+
+    def _could_pass(self, part: Shortfall) -> bool:
+        """Whether the pool is large enough for both the claim and others' guarantees."""
+        owed = self._quota.outside_firm(part.name) - self._quota.slack(part.name)
+        return part.wanted - part.allowance + owed <= self._ledger.totals.get(part.name, 0)
+
     def _fill(self, requests: list[Request], nodes: list[Node]) -> list[Node]:
         """The nodes used if the requests all fit on these, were they empty."""
+        if used := self._fill_in_order(requests, nodes):
+            return used
+        fills = (self._fill_in_order(order, nodes) for order in other_orders(requests))
+        return next(filter(None, fills), [])
+
+    def _fill_in_order(self, requests: list[Request], nodes: list[Node]) -> list[Node]:
         rooms: dict[Node, Room] = {}
         used: dict[Node, None] = {}
         start = dict.fromkeys((request.demand for request in requests), 0)

@@ -6,6 +6,7 @@ been. A node that gives a set as good as an empty node's beats earlier ones that
 """
 
 from collections.abc import Iterable, Iterator
+from heapq import heappop, heappush
 
 import numpy as np
 from msgspec.structs import replace
@@ -73,7 +74,7 @@ class Plan:
         entitled: dict[Node, bool] = {}
         found: tuple[Spot, Victims] | None = None
         patience = FURTHER_VICTIMS
-        for victim in borrowers:
+        for victim in _gangs_at_their_highest(self._ledger, borrowers):
             node = self._ledger.nodes[victim.placed.node]
             if not allowed[node.slot] or victim in self._gone:
                 continue
@@ -223,6 +224,26 @@ class Plan:
     def _members(self, victims: Iterable[ClaimState]) -> list[ClaimState]:
         gangs = map(self._ledger.gang_of, victims)
         return [member for gang in gangs for member in gang if member.grant and not member.revoked]
+
+
+def _gangs_at_their_highest(
+    ledger: Ledger, borrowers: Iterable[ClaimState]
+) -> Iterator[ClaimState]:
+    """A gang goes whole, so each member takes its turn at the highest priority among them."""
+    highest: dict[str, int] = {}
+    deferred: list[tuple[tuple[int, int], ClaimState]] = []
+    for claim in borrowers:
+        while deferred and deferred[0][0] < _victim_order(claim):
+            yield heappop(deferred)[1]
+        if (gang := claim.spec.gang) is not None:
+            if gang.name not in highest:
+                highest[gang.name] = max(m.spec.priority for m in ledger.gang_of(claim))
+            if highest[gang.name] > claim.spec.priority:
+                heappush(deferred, ((highest[gang.name], -claim.placed.seq), claim))
+                continue
+        yield claim
+    while deferred:
+        yield heappop(deferred)[1]
 
 
 def _frees_enough(request: Request, node: Node, victims: list[ClaimState]) -> bool:
