@@ -1,5 +1,6 @@
 import pytest
 
+from tallyard.allocation.defrag import propose
 from tests.support.rounds import GPU, Pool, claim, node
 
 
@@ -86,3 +87,11 @@ def test_a_borrower_in_prebind_is_unreserved_and_the_owner_bound_at_once(pool):
     pool.role("ml", guarantee={GPU: 4})
     assert pool.claim("owner", {GPU: 4}, role="ml").kinds == ["unreserve", "bind"]
     pool.release("owner").one("prebind", claim="a", attempt=2)
+
+
+def test_defrag_does_not_take_a_held_node_for_empty():
+    pool = Pool()
+    pool.send(node("n", {GPU: 4}), lent("victim", 4))
+    pool.claim("gainer", {GPU: 4}, priority=1).one("revoke")
+    proposal = propose(pool.ledger, pool.engine.scheduler, list(pool.ledger.nodes.values()))
+    assert (proposal.node, proposal.already_empty) == (None, 0)

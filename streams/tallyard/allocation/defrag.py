@@ -44,8 +44,9 @@ class Proposal(msgspec.Struct, frozen=True):
 def propose(ledger: Ledger, scheduler: Scheduler, candidates: list[Node]) -> Proposal:
     """Claims go only to nodes that are in use, since filling an empty one would gain nothing."""
     search = _Search(ledger, scheduler)
-    in_use = sorted(filter(_staying, candidates), key=lambda n: (len(_staying(n)), n.slot))
-    movable = [node for node in in_use if all(map(_is_movable, _staying(node)))]
+    in_use = [node for node in candidates if node.holds or _staying(node)]
+    movable = [node for node in in_use if not node.holds and all(map(_is_movable, _staying(node)))]
+    movable.sort(key=lambda node: (len(_staying(node)), node.slot))
     best: tuple[str, list[Move]] | None = None
     for detours in range(MOST_DETOURS + 1):
         for node in movable:
