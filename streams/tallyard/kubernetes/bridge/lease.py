@@ -7,8 +7,10 @@ import socket
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
+from hashlib import blake2b
 
 from tallyard.errors import TallyardError
+from tallyard.kafka.connection import Connection
 from tallyard.kubernetes.bridge.api import Api, ApiError, Refused
 from tallyard.kubernetes.cluster import Object, dig
 from tallyard.model.values import excerpt
@@ -49,7 +51,7 @@ class Lease:
                     return
                 self._has_read = True
                 if holder != announced:
-                    log.info("standing by: %s holds %s", excerpt(announced := holder), self._title)
+                    self._stand_by(announced := holder)
             except ApiError as error:
                 if error.status in (403, 404, 422) and not self._has_read:
                     raise TallyardError(f"{self._title}: {error}; see --lease-namespace") from None
@@ -97,7 +99,37 @@ class Lease:
             await self._ask("POST", self._leases, {"metadata": {"name": self._name}, "spec": spec})
         else:
             await self._ask("PUT", f"{self._leases}/{self._name}", found | {"spec": spec})
-        self._api.writable_until = began + _TRUSTED_PART * self._seconds if holder else 0
+        self._trust_until(began + _TRUSTED_PART * self._seconds if holder else 0)
+
+    def _trust_until(self, moment: float) -> None:
+        self._api.writable_until = moment
+
+    def _stand_by(self, holder: str) -> None:
+        log.info("standing by: %s holds %s", excerpt(holder), self._title)
 
     async def _ask(self, method: str, path: str, body: Object | None = None) -> Object:
         return await self._api.once(method, path, body, seconds=max(self._seconds / 3, 3))
+
+
+class PoolLease(Lease):
+    """Keeps bridges of two scheduler names out of one pool, where each would undo the other's work.
+
+    Its holder is the name, so a standby that has won that name's Lease need not wait again.
+    """
+
+    def __init__(
+        self, api: Api, namespace: str, seconds: int, kafka: Connection, pool: str, holder: str
+    ) -> None:
+        place = repr((sorted(kafka.brokers.split(",")), kafka.prefix, pool))
+        digest = blake2b(place.encode(), digest_size=8).hexdigest()
+        super().__init__(api, namespace, f"tallyard.pool-{digest}", seconds)
+        self._identity, self._pool = holder, pool
+
+    def _trust_until(self, moment: float) -> None:
+        """Only the Lease of the scheduler name allows writes."""
+
+    def _stand_by(self, holder: str) -> None:
+        log.warning(
+            "standing by: pool %s serves pods of %s; give each scheduler name a --pool of its own",
+            excerpt(self._pool), excerpt(holder),
+        )  # fmt: skip

@@ -13,7 +13,7 @@ from tallyard.kafka.reader import MessagesDeleted
 from tallyard.kafka.topics import partition_counts
 from tallyard.kubernetes.bridge.api import Api
 from tallyard.kubernetes.bridge.credentials import Credentials
-from tallyard.kubernetes.bridge.lease import Lease, LeaseLost
+from tallyard.kubernetes.bridge.lease import Lease, LeaseLost, PoolLease
 from tallyard.kubernetes.bridge.live_cluster import Queries, served_kinds
 from tallyard.kubernetes.bridge.outbox import Outbox
 from tallyard.kubernetes.bridge.term import Settings, Term
@@ -29,9 +29,10 @@ async def serve(kafka: Connection, credentials: Credentials, settings: Settings)
     # Collections would walk every object of the cluster far too often.
     gc.set_threshold(20_000, 20, 50)
     api = Api(credentials)
-    name = f"tallyard-{settings.scheduler_name}"
-    lease = Lease(api, settings.lease_namespace, name, settings.lease_seconds)
-    work = asyncio.create_task(_serve(kafka, api, lease, settings))
+    name, namespace = settings.scheduler_name, settings.lease_namespace
+    lease = Lease(api, namespace, f"tallyard-{name}", settings.lease_seconds)
+    pool_lease = PoolLease(api, namespace, settings.lease_seconds, kafka, settings.pool, name)
+    work = asyncio.create_task(_serve(kafka, api, lease, pool_lease, settings))
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, work.cancel)
     try:
@@ -39,11 +40,14 @@ async def serve(kafka: Connection, credentials: Credentials, settings: Settings)
             await work
     finally:
         if api.writable_until:
+            await pool_lease.give_up()
             await lease.give_up()
         await api.close()
 
 
-async def _serve(kafka: Connection, api: Api, lease: Lease, settings: Settings) -> None:
+async def _serve(
+    kafka: Connection, api: Api, lease: Lease, pool_lease: Lease, settings: Settings
+) -> None:
     queries = await served_kinds(api, settings.node_selector)
     if not await _has_topics(kafka):
         log.info("waiting for a worker to create %s", kafka.topic("journal"))
@@ -54,6 +58,8 @@ async def _serve(kafka: Connection, api: Api, lease: Lease, settings: Settings) 
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(lease.keep())
+                await pool_lease.acquire()
+                tasks.create_task(pool_lease.keep())
                 tasks.create_task(_term(kafka, api, queries, settings))
         except ExceptionGroup as group:
             error = _first(group)
