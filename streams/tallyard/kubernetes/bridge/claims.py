@@ -24,9 +24,10 @@ from tallyard.model.events import Claim, JournalEvent, Release, SetPool
 
 _BLOCKED_SECONDS = 1
 """A new pod often lacks only a claim that a controller is making. It is not told so at once."""
-_DEALLOCATION_SECONDS = 5
+_DEALLOCATION_SECONDS = 120
 """A pod that is gone keeps its claim until its devices are deallocated, for so long at most.
-They then come free together with the rest, as a claim that revoked it expects."""
+They then come free together with the rest, as a claim that revoked it expects; otherwise that claim
+would revoke another. It outlasts a fail-over of the controller-manager, which deallocates."""
 
 
 class Claims:
@@ -76,8 +77,12 @@ class Claims:
             del self._alarms[name]
             self.wake(name)
 
-        if name not in self._alarms:
-            self._alarms[name] = asyncio.get_running_loop().call_later(seconds, ring)
+        loop = asyncio.get_running_loop()
+        if alarm := self._alarms.get(name):
+            if alarm.when() <= loop.time() + seconds:
+                return
+            alarm.cancel()
+        self._alarms[name] = loop.call_later(seconds, ring)
 
     def put_off(self, name: str) -> None:
         self._put_off.add(name)
