@@ -41,6 +41,10 @@ class Refused(ApiError):
 class Unanswered(ApiError):
     """The request may have had its effect, or may yet."""
 
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
 
 class Unreachable(Unanswered):
     """No connection was made, so nothing was sent."""
@@ -178,4 +182,4 @@ class Api:
             pause = min(max(refusal.retry_after, 1), _LONGEST_PAUSE_SECONDS)
             log.info("the API server is overloaded (429); pausing for %d s", pause)
             self._paused_until = time.monotonic() + pause
-        return Unanswered(str(refusal)) if refusal.status >= 500 else refusal
+        return Unanswered(str(refusal), refusal.status) if refusal.status >= 500 else refusal

@@ -97,7 +97,9 @@ class PodSteps(Steps):
             outcome = "Evicted", f"Revoked {why}"
         except ApiError as error:
             self._claims.wake_later(attempt.claim, _RETRY_SECONDS)
-            if not isinstance(error, Refused) or error.status in (404, 409):
+            # A pod that has two disruption budgets gets a 500, however often it is tried.
+            is_refused = isinstance(error, Refused) or error.status == 500
+            if not is_refused or error.status in (404, 409):
                 return
             outcome = "EvictionRefused", f"Revoked {why}, but not evicted: {error}"
         if attempt.state.get("eviction") != outcome:
