@@ -1,6 +1,7 @@
 """The bridge with Dynamic Resource Allocation, on a real control plane and Kafka."""
 
 import threading
+import time
 
 import pytest
 
@@ -34,8 +35,7 @@ def test_a_pod_from_a_template_is_bound_and_its_devices_come_free(site):
     user = {"resource": "pods", "name": "first", "uid": pod["metadata"]["uid"]}
     assert made["status"]["reservedFor"] == [user]
     site.agree()
-    steps = [step for step in site.tap.steps(name, "first") if step != "condition"]
-    assert steps == ["protect", "allocate", "binding"]
+    assert site.tap.steps(name, "first") == ["protect", "allocate", "binding"]
 
     site.pod("second", resourceClaims=from_template)
     site.waits("second", "capacity")
@@ -52,9 +52,8 @@ def test_a_refused_binding_unreserves(site):
     site.pod("refused", devices=2)
     site.waits("refused", "not today")
     site.agree()
-    undone = ["protect", "allocate", "condition", "deallocate"]
-    # The controller-manager removes the finalizer too, and may be the first to.
-    assert site.tap.steps("refused") in (undone, [*undone, "unprotect"])
+    undone = ["protect", "allocate", "condition", "deallocate", "unprotect"]
+    assert site.tap.steps("refused") == undone
     assert [command.reason for command in site.commands(Unreserve)] == ["failed"]
     site.pod("next", devices=2)
     site.bound("next")
@@ -103,16 +102,19 @@ def test_lent_devices_are_taken_back_with_one_eviction(site):
         site.bound(name)
     site.pod("owner", devices=1, labels={"tallyard.io/role": "owner"})
     site.told("newer", "Evicted")
-    site.delete("newer")
+    # Until the controller-manager deallocates, the device is neither free nor lost to the owner.
+    with site.controllers_stopped():
+        site.delete("newer")
+        time.sleep(6)
     site.bound("owner")
     assert {command.claim for command in site.commands(Revoke)} == {f"{site.name}/newer"}
     site.agree()
 
 
 def test_devices_of_a_write_under_way_go_to_nobody_else(site):
-    """The ledger frees them when the prebind times out, and the write may land after that."""
+    """The ledger frees them when it gives the prebind up, and the write may land after that."""
     site.node("a", devices=1)
-    site.send(type="pool", prebind_timeout_ms=1000, retry_ms=60_000)
+    site.send(type="pool", retry_ms=60_000)
     held, go_on = threading.Event(), threading.Event()
 
     def hold(write):
@@ -125,8 +127,9 @@ def test_devices_of_a_write_under_way_go_to_nobody_else(site):
     site.start()
     site.pod("slow", devices=1)
     assert held.wait(120)
-    wait_for(lambda: site.commands(Unreserve))
-    site.send(type="pool", prebind_timeout_ms=60_000, retry_ms=100)
+    site.send(type="ack", claim=f"{site.name}/slow", attempt=1, step="prebind", ok=False)
+    assert site.commands(Unreserve)
+    site.send(type="pool", retry_ms=100)
     site.pod("eager", devices=1)
     site.told("eager", "FailedScheduling", f"is allocated to ResourceClaim {site.name}/slow")
     go_on.set()

@@ -192,6 +192,9 @@ def test_a_revoked_pod_is_evicted_when_its_budget_allows(site):
     site.waits("owner", "revoking")
     assert "deletionTimestamp" not in site.pods()["guest"]["metadata"]
 
+    second = site.create(budget | {"metadata": {"name": "c"}, "status": {}})
+    site.told("guest", "EvictionRefused", "more than one PodDisruptionBudget")
+    site.plane.delete(second)
     site.plane.patch(budget, {"spec": {"minAvailable": 0}})
     site.told("guest", "Evicted", f"(guarantee) for {site.name}/owner")
     assert "deletionTimestamp" in site.pods()["guest"]["metadata"]

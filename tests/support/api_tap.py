@@ -26,10 +26,12 @@ class Write(NamedTuple):
 
 
 def step_of(path, body):
-    """None for the Lease and for Events."""
+    """None for Leases, Events, and the word that a pod waits, which any slow watch can cause."""
     last = path.rpartition("/")[2]
+    if "/pods/" in path and last == "status":
+        return None if body["status"]["conditions"][0]["reason"] == "Unschedulable" else "condition"
     if "/pods/" in path:
-        return "condition" if last == "status" else last
+        return last
     if "/resourceclaims/" not in path:
         return None
     if last == "status":
@@ -49,12 +51,20 @@ class ApiTap(ThreadingHTTPServer):
         self.on_write = lambda write: write.forward()
         self.is_deaf = False
         """While set, watches bring nothing."""
-        self.landed = []
-        """The step and the object's name of each write that the server took."""
+        self._landed = []
         self.given_twice = []
         self._tls = ssl.create_default_context(cafile=plane.certificate)
-        self._allocating = threading.Lock()
+        self._writing = threading.Lock()
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    @property
+    def landed(self):
+        """The step and the object's name of each write that the server took.
+
+        It waits for a write under way, whose effect a test may have seen before the answer came.
+        """
+        with self._writing:
+            return list(self._landed)
 
     def steps(self, *names):
         return [step for step, name in self.landed if name in names]
@@ -75,12 +85,12 @@ class ApiTap(ThreadingHTTPServer):
         name = bare.split("/namespaces/")[1].split("/")[2]
 
         def forward():
-            with self._allocating:
+            with self._writing:
                 rivals = self._rivals(body) if step == "allocate" else []
                 answer = exchange()
-            if answer.status < 300:
-                self.landed.append((step, name))
-                self.given_twice += rivals
+                if answer.status < 300:
+                    self._landed.append((step, name))
+                    self.given_twice += rivals
             return answer
 
         return self.on_write(Write(step, name, body, forward))

@@ -4,6 +4,7 @@ import asyncio
 import json
 import subprocess
 import uuid
+from contextlib import contextmanager
 
 import yaml
 
@@ -67,6 +68,8 @@ class Site:
         self.bridges = []
         self._client = BlockingClient(kafka)
         plane.create(namespace(self.name))
+        # On a loaded machine a prebind could time out, and be tried again with more writes.
+        self.send(type="pool", prebind_timeout_ms=3_600_000)
 
     def close(self):
         for bridge in self.bridges:
@@ -96,6 +99,15 @@ class Site:
     def lease(self):
         metadata = {"namespace": "tallyard", "name": f"tallyard-{self.scheduler}"}
         return {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}
+
+    @contextmanager
+    def controllers_stopped(self):
+        process = self.plane.processes()["kube-controller-manager"]
+        process.suspend()
+        try:
+            yield
+        finally:
+            process.resume()
 
     def send(self, **event):
         """Returns once the pool has decided on it."""
@@ -142,20 +154,29 @@ class Site:
         """Waits for such an Event on the pod, and returns its message."""
 
         def message():
-            events = self.plane.get(f"/api/v1/namespaces/{self.name}/events")["items"]
-            about = [
-                e for e in events if (e["involvedObject"]["name"], e["reason"]) == (name, reason)
-            ]
-            return next((e["message"] for e in about if text in e["message"]), None)
+            return next((each for each in self._messages(name, reason) if text in each), None)
 
         return self._wait(message, f"a {reason} Event on {name} that says {text!r}")
 
     def waits(self, name, text):
-        message = self.told(name, "FailedScheduling", text)
-        pod = self.pods()[name]
-        [condition] = [c for c in pod["status"]["conditions"] if c["type"] == "PodScheduled"]
-        assert "nodeName" not in pod["spec"]
-        assert (condition["status"], condition["message"]) == ("False", message)
+        """An Event says so, and the pod's condition says the same, or what a later Event does."""
+        self.told(name, "FailedScheduling", text)
+
+        def has_condition():
+            pod = self.pods()[name]
+            [condition] = [c for c in pod["status"]["conditions"] if c["type"] == "PodScheduled"]
+            assert "nodeName" not in pod["spec"] and condition["status"] == "False"
+            said = self._messages(name, "FailedScheduling")
+            first = next(n for n, each in enumerate(said) if text in each)
+            return condition["message"] in said[first:]
+
+        self._wait(has_condition, f"the condition of pod {name}")
+
+    def _messages(self, name, reason):
+        """The oldest first, as an Event's name ends in its time."""
+        events = self.plane.get(f"/api/v1/namespaces/{self.name}/events")["items"]
+        about = (e for e in events if e["involvedObject"]["name"] == name)
+        return [e["message"] for e in about if e["reason"] == reason]
 
     def refuse_bindings(self):
         """By an admission policy, for pods named `refused...`. Returns what lifts it."""
