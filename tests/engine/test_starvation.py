@@ -83,3 +83,13 @@ def test_a_gang_that_fits_in_one_way_only_gets_its_nodes():
     pool.send(*(claim(f"g{i}", {"cpu": cpu}, gang=gang) for i, cpu in enumerate((3, 3, 4))))
     pool.tick(1000)
     assert nodes_set_aside(pool) == {"g0": 2}
+
+
+def test_what_was_held_before_the_node_was_set_aside_is_still_bound():
+    pool = busy_pool(1)
+    pool.claim("borrower", {GPU: 3}, tier="lent", priority=-1)
+    pool.claim("large", {GPU: 4})
+    pool.claim("gainer", {GPU: 1}).one("revoke")
+    pool.tick(1000)
+    assert pool.release("borrower").claims("bind") == ["gainer"]
+    assert pool.release("on-n0", "gainer").claims("bind") == ["large"]

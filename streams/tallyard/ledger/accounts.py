@@ -120,14 +120,20 @@ def what_if(state: State) -> Iterator[None]:
 
 @contextmanager
 def holds_lifted(state: State, claims: Iterable[ClaimState]) -> Iterator[None]:
-    """A what-if: the pool as these claims see it, free to use what is held for them."""
+    """A what-if: the pool as these claims see it, free to use what is held for them, even on a
+    node that has since been set aside: the starving claim could never get that part."""
     holds = [(claim, claim.hold) for claim in claims if claim.hold is not None]
+    owners = {state.nodes[hold.node]: state.nodes[hold.node].aside_for for _, hold in holds}
     with what_if(state):
         for claim, _ in holds:
             remove_hold(state, claim)
+        for node in owners:
+            node.aside_for = None
         try:
             yield
         finally:
+            for node, owner in owners.items():
+                node.aside_for = owner
             for claim, hold in holds:
                 add_hold(state, claim, hold)
 
