@@ -8,7 +8,7 @@ from tallyard.allocation.adoption import adopted_spot
 from tallyard.allocation.domains import Domains
 from tallyard.allocation.fitter import Fitter
 from tallyard.allocation.gangs import GangPlacer, Seating
-from tallyard.allocation.grants import grant_for
+from tallyard.allocation.granter import Granter
 from tallyard.allocation.lifecycle import LifeCycle
 from tallyard.allocation.offers import Offerer
 from tallyard.allocation.parking import Parking
@@ -16,7 +16,7 @@ from tallyard.allocation.placer import Placer
 from tallyard.allocation.plugins import Plugins
 from tallyard.allocation.quota import Quota
 from tallyard.allocation.reasons import Reasons, Verdict
-from tallyard.allocation.request import Request, Spot
+from tallyard.allocation.request import Request
 from tallyard.allocation.restless import Restless
 from tallyard.allocation.revocation import Revoker
 from tallyard.allocation.round import Round
@@ -51,6 +51,7 @@ class Scheduler:
         self.accepts = Accepts(ledger, self.admission, fitter, placer)
         self.life_cycle = life_cycle = LifeCycle(round, plugins)
         self.offerer = Offerer(round, shares, quota)
+        self._granter = Granter(round, plugins, self.offerer)
         self._waitlist = waitlist = Waitlist(ledger, shares, fitter)
         self._parking = Parking(ledger, waitlist, quota, index)
         self._restless = Restless(ledger, shares, waitlist)
@@ -92,7 +93,7 @@ class Scheduler:
             self._adopt(due)
         for node, tiers in self.accepts.take_agreed():
             seating = self.accepts.seating(node, tiers)
-            if self._reserve(seating) is None:
+            if self._granter.reserve(seating) is None:
                 self._grant(seating)
 
     def serve(self) -> None:
@@ -287,47 +288,19 @@ class Scheduler:
 
     def _reserve_somewhere(self, head: ClaimState, seating: Seating | None) -> Seating | None:
         refused: Seating = []
-        while seating and (seat := self._reserve(seating)) is not None:
+        while seating and (seat := self._granter.reserve(seating)) is not None:
             refused.append(seat)
             seating = (
                 self._find_carefully(head, refused)[1] if len(refused) < RESERVE_TRIES else None
             )
         return seating
 
-    def _reserve(self, seating: Seating) -> tuple[ClaimState, Spot] | None:
-        """The seat that a plug-in refused, after those before it have been unreserved."""
-        if self.plugins.active:
-            for number, (claim, spot) in enumerate(seating):
-                if not self.plugins.reserve(claim, spot):
-                    for earlier, its_spot in reversed(seating[:number]):
-                        self.plugins.unreserve(earlier, earlier.attempt + 1, its_spot.node.name)
-                    return claim, spot
-        return None
-
     def _grant(self, seating: Seating) -> None:
         ledger = self._ledger
-        ranks = iter(self._free_ranks(seating[0][0])) if seating else iter(())
-        for claim, spot in seating:
-            if spot.node.offers:
-                with accounts.holds_lifted(ledger, ledger.gang_of(claim) if claim.hold else []):
-                    doomed = self.offerer.in_the_way(spot)
-                self.offerer.rescind(doomed, "claimed")
-            rank = next(ranks, None) if claim.spec.gang else None
-            self._round.add(grant_for(ledger, claim, spot, rank))
-            if claim.spec.gang is not None or claim.framework is not None:
-                ledger.changes.queue[claim] = None
-            if claim.spec.gang is not None and claim.in_prebind:
-                ledger.changes.fresh_gangs.setdefault(claim.spec.gang.name, []).append(spot.node)
+        self._granter.grant(seating)
         if seating and (ledger.borrowers or ledger.tree.guaranteed or ledger.reserved_roles):
             self._restless.notice(risen=[ledger.roles[seating[0][0].spec.role]])
             self._restless.notice(lines=self._parking.wake_by_use())
-
-    def _free_ranks(self, member: ClaimState) -> list[int]:
-        """A replacement takes the rank of the member that ended."""
-        if member.spec.gang is None:
-            return []
-        taken = {other.grant.rank for other in self._ledger.gang_of(member) if other.grant}
-        return [rank for rank in range(member.spec.gang.size) if rank not in taken]
 
     def _revoke_all(self) -> bool:
         """Whether anything was revoked."""

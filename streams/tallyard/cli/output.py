@@ -151,6 +151,8 @@ def human_command(command: AnyCommand) -> str:
         fields["resources"] = human_resources(fields["resources"])
     if devices := fields.get("devices"):
         fields["devices"] = " ".join(",".join(map(str, numbers)) for numbers in devices.values())
+    if structured := [d.device for each in fields.get("allocations", ()) for d in each.devices]:
+        fields["devices"] = " ".join(filter(None, (fields["devices"], ",".join(structured))))
     given = [name for name in _COMMAND_FIELDS if fields.get(name) not in (None, "")]
     words = " ".join(_COMMAND_FIELDS[name].format(fields[name]) for name in given)
     kind = command.__struct_config__.tag

@@ -159,7 +159,8 @@ class _Advice:
             yield "Ask with `links: prefer`, to take a less well linked set."
         clearing = examiner.least_clearing()
         if "supply" in self._tests or (spec.tier == "scavenged" and not clearing):
-            yield "More scavenged supply (see `describe node`); or ask with `tier: lent`."
+            instead = "; or ask with `tier: lent`" if examiner.node_if_lent() else ""
+            yield f"More scavenged supply (see `describe node`){instead}."
         if clearing:
             names = some(sorted(claim.name for claim in clearing.claims))
             yield f"The release of {names} would make room on {clearing.node.name}."

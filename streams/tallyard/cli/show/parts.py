@@ -11,7 +11,7 @@ from tallyard.cli.output import console, human_amount, human_duration, human_tim
 from tallyard.history import views
 from tallyard.model.quantities import UNIT
 from tallyard.model.resources import Resources
-from tallyard.model.values import Devices
+from tallyard.model.values import MAX_DEVICES, Devices
 
 T = TypeVar("T")
 
@@ -164,7 +164,14 @@ def runs(numbers: Iterable[int]) -> str:
 
 def device_numbers(devices: Devices | None) -> str:
     names = short_names(devices or ())
-    return ", ".join(f"{names[name]} {runs(numbers)}" for name, numbers in (devices or {}).items())
+    return ", ".join(f"{names[name]} {_held(numbers)}" for name, numbers in (devices or {}).items())
+
+
+def _held(numbers: tuple[int, ...]) -> str:
+    """A named device that its node no longer lists has a number beyond any node's."""
+    present = [number for number in numbers if number < MAX_DEVICES]
+    missing = len(numbers) - len(present)
+    return " and ".join(filter(None, (runs(present), f"{missing} missing" if missing else "")))
 
 
 def pairs_text(pairs: dict[str, str]) -> str:
