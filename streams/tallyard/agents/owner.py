@@ -23,6 +23,7 @@ RETRY_SECONDS = 1.0
 _BLAMELESS_RETRY_SECONDS = 30.0
 """A partition that cannot go on leaves the processor to those that can."""
 _LAST_COMMIT_SECONDS = 5
+_CANCEL_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,9 @@ class Owner:
         if self.tenure:
             self.tenure.stop()
             await asyncio.wait([self.task], timeout=_LAST_COMMIT_SECONDS)
-        self.task.cancel()
-        await asyncio.wait([self.task])
+        # A cancel can be lost inside a Kafka call, and the owner would then serve for ever.
+        while self.task.cancel():
+            await asyncio.wait([self.task], timeout=_CANCEL_SECONDS)
 
     async def serve_until_fenced(self) -> None:
         """After that, it takes the partition over no more."""
@@ -96,6 +98,8 @@ class Owner:
             terms.collector.spare(recovery.ledgers.values())
             await recovery.catch_up()
             await terms.assigned.wait()
+            if self._stopping:
+                return
             async with Transactions(kafka, partition) as transactions:
                 # That has fenced the last owner, so the journal is whole up to a new message.
                 written = await transactions.commit(Outbox(), Checkpoint(count, {}))
