@@ -6,6 +6,7 @@ A task only sleeps. Like every Tallyard program, it reads TALLYARD_BROKERS and T
 """
 
 import asyncio
+import re
 import sys
 
 from tallyard.client import Client, Framework
@@ -70,6 +71,6 @@ async def main(count: int, seconds: float) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) not in (2, 3) or not sys.argv[1].isdigit() or not int(sys.argv[1]):
+    if not re.fullmatch(r"[1-9]\d*( \d*\.?\d+)?", " ".join(sys.argv[1:])):
         sys.exit(__doc__)
     asyncio.run(main(int(sys.argv[1]), float(sys.argv[2]) if sys.argv[2:] else 1.0))

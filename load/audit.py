@@ -16,6 +16,7 @@ from tempfile import TemporaryFile
 from typing import NamedTuple
 
 from load import kafka_rig as rig
+from load.results import at_least, report
 from tallyard.cli.running import run
 from tallyard.formats.json_form import to_json
 from tallyard.placement import warm_up
@@ -80,7 +81,7 @@ def measure(brokers, directory, given, seed):
     return {
         "worker, events/s": given.events / live.seconds,
         "audit of the topics, events/s": given.events / audit.seconds,
-        "audit / worker (target 1 or more)": live.seconds / audit.seconds,
+        "audit / worker": live.seconds / audit.seconds,
         "by CPU time, of the audit's busier process": live.cpu_seconds / max(audit[1:]),
         "by CPU time, of both its processes": live.cpu_seconds / sum(audit[1:]),
         "simulate, one event a round, events/s": few / simulate.seconds,
@@ -97,7 +98,8 @@ def main():
     given = parser.parse_args()
     warm_up()
     with rig.scratch(given.brokers) as (directory, brokers, _):
-        rig.report([measure(brokers, directory, given, seed) for seed in range(given.runs)])
+        runs = [measure(brokers, directory, given, seed) for seed in range(given.runs)]
+    report(runs, {"audit / worker": at_least(1)})
 
 
 if __name__ == "__main__":

@@ -40,7 +40,7 @@ def send(
     """
     sending = _Sending(Sender(kafka), file)
     asyncio.run(sending.run())
-    print(f"{sending.sent:,} events sent", file=sys.stderr)
+    print(f"{sending.sent:,} event{'s' * (sending.sent != 1)} sent", file=sys.stderr)
     if sending.invalid:
         raise TallyardError(f"{sending.invalid:,} of them are invalid, and will be rejected")
 

@@ -165,7 +165,9 @@ def _split(data: bytes, line: str) -> list[bytes]:
 
 def _read_json(data: bytes, pool_if_unknown: str) -> InputEvent | Invalid:
     if len(data) > MAX_EVENT_BYTES:
-        reason = f"{_TOO_LARGE}; this one has {len(data)}"
+        # A reader of lines keeps only one byte too many.
+        size = "more" if len(data) == MAX_EVENT_BYTES + 1 else len(data)
+        reason = f"{_TOO_LARGE}; this one has {size}"
     elif len(data) > 2 * MAX_DEPTH and _is_too_deep(data):
         reason = _TOO_DEEP
     else:
