@@ -95,3 +95,17 @@ def test_defrag_does_not_take_a_held_node_for_empty():
     pool.claim("gainer", {GPU: 4}, priority=1).one("revoke")
     proposal = propose(pool.ledger, pool.engine.scheduler, list(pool.ledger.nodes.values()))
     assert (proposal.node, proposal.already_empty) == (None, 0)
+
+
+def test_an_owner_revokes_the_borrower_of_its_reservation_where_it_could_also_fit_beside_it():
+    pool = Pool()
+    pool.node("n", {"cpu": 6, "memory": 4}, reservations={"owner": {"memory": 1}})
+    pool.claim("old", {"cpu": 3, "memory": 1}, tier="lent", role="x")
+    pool.claim("filler", {"memory": 2}, role="x")
+    pool.claim("borrower", {"memory": 1}, tier="lent", role="x").one("bind", reserved_for="owner")
+    pool.claim("new", {"cpu": 3}, tier="lent", role="x")
+    pool.release("filler")
+    pool.claim("newest", {"memory": 1}, tier="lent", role="x")
+    victims = pool.claim("mine", {"cpu": 6, "memory": 1}, role="owner").claims("revoke")
+    assert sorted(victims) == ["borrower", "new", "old"]
+    pool.release(*victims).one("bind", claim="mine", basis="reservation")

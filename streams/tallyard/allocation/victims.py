@@ -138,14 +138,19 @@ class Plan:
         """The fewest of the tally with which the claim fits, if revoking those is allowed."""
         if self._fit(wish, node, tally) is None:
             return None
-        for order in (list(reversed(tally)), list(tally)):
+        dearest_first = list(reversed(tally))
+        tries = [(dearest_first, False), (list(tally), False)]
+        if node.spec.reservations and "guarantee" in tally.values():
+            # Sparing those who borrowed its reservation would push it out of its right to revoke.
+            tries.append((dearest_first, True))
+        for order, as_owner in tries:
             kept = dict(tally)
             for goal in (wish, request) if wish is not request else (request,):
                 for victim in order:
-                    if victim in kept and self._fit(
-                        goal, node, [v for v in kept if v is not victim]
-                    ):
-                        del kept[victim]
+                    if victim in kept:
+                        spot = self._fit(goal, node, [v for v in kept if v is not victim])
+                        if spot is not None and (spot.entitled or not as_owner):
+                            del kept[victim]
             spot = self._fit(request, node, kept)
             if spot is not None and self._may_revoke(spot, kept):
                 return spot, kept
