@@ -190,3 +190,29 @@ def test_a_repeated_node_up_can_leave_a_drain_in_place():
     assert pool.node("n1", {"cpu": 1}, keep_drain=True) == []
     assert pool.node("n1", {"cpu": 2}, keep_drain=True) == []
     assert pool.node("n1", {"cpu": 2}).claims("bind") == ["a"]
+
+
+def test_cpu_use_somewhat_beyond_the_node_throttles_but_revokes_nothing():
+    pool = shared()
+    owner = {"cpu": 8, "memory": 8 * GI}
+    commands = report(pool, MINUTE, owner=owner, x={"cpu": 4, "memory": 2 * GI})
+    assert commands.kinds == ["throttle"] and caps(commands)["x"] <= 1
+    assert caps(report(pool, 3 * MINUTE, owner=1, x=1)) == {"x": None}
+
+
+def test_cpu_use_somewhat_beyond_the_node_gives_no_supply():
+    pool = owned()
+    now = settle(pool, owner=4)
+    report(pool, now + MINUTE, owner=4, system=14)
+    assert supply(pool) == 0
+
+
+@pytest.mark.parametrize("setting", [{"fpga": 2}, ["fpga"]], ids=["fixed", "usage"])
+def test_a_resource_listed_under_topology_is_never_scavenged(setting):
+    estimator = "fixed" if isinstance(setting, dict) else "usage"
+    pool = Pool(oversubscription={"estimator": estimator, "resources": setting})
+    pool.claim("early", {"fpga": 1}, tier="scavenged").one("pending")
+    wired = {"fpga": {"links": [[0, 1], [1, 0]]}}
+    bind = pool.node("n1", {"fpga": 2}, topology=wired).one("bind")
+    assert "scavenged" not in bind and bind["devices"] == {"fpga": [0]}
+    assert pool.subscribe("f", "a", capabilities=["scavenged"]).one("offer")["tier"] == "firm"

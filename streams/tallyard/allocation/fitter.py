@@ -28,7 +28,8 @@ class Fitter:
     def demand(self, spec: Claim, tier: Tier | None = None) -> Demand:
         physical, scavenged = spec.resources, NOTHING
         if (tier or spec.tier) == "scavenged":
-            covered = self._ledger.settings.oversubscription.covered()
+            ledger = self._ledger
+            covered = ledger.settings.oversubscription.covered() - ledger.listed_devices.keys()
             scavenged = Resources.of({n: a for n, a in physical.items if n in covered})
             physical -= scavenged
         return Demand(physical, scavenged, spec.constraints(), spec.links)

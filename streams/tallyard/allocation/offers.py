@@ -256,7 +256,9 @@ def _wants(framework: Framework, node: Node, tier: Tier) -> bool:
 
 def _free(node: Node, scavenged: bool) -> Resources:
     room = node.room
-    return Resources.of(room.scavengeable) if scavenged else Resources.of(room.free, room.ports)
+    if scavenged:
+        return Resources.of({n: a for n, a in room.scavengeable.items() if n not in room.banks})
+    return Resources.of(room.free, room.ports)
 
 
 def _unoffered(node: Node, scavenged: bool, besides: Offer | None) -> Resources:

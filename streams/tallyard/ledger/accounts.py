@@ -143,6 +143,10 @@ def count_node(state: State, node: Node, sign: int) -> None:
     add_amounts(state.totals, node.spec.resources.items, sign)
     if node.spec.topology:
         add_amounts(state.listed_devices, ((name, 1) for name in node.spec.topology), sign)
+        if not node.spec.topology.keys().isdisjoint(state.settings.oversubscription.covered()):
+            # Devices are never scavenged, so what these claims need from a node may have changed.
+            scavengers = (c for c in state.waiting.values() if c.spec.tier == "scavenged")
+            state.changes.queue.update(dict.fromkeys(scavengers))
     if sign > 0:
         state.outside_firm.changed[node] = None
     else:

@@ -92,7 +92,7 @@ class Oversubscriber:
             reported = self._nodes(names)
             for node in reported:
                 account = self._accounts[node.name]
-                if self._controller is not None and account.fresh:
+                if self._controller is not None:
                     qos.correct(round, self._controller, node, account, life_cycle.evict)
             self._supply(round, reported, may_rise=True)
             self._settled = self._ledger.command_seq, names
@@ -122,14 +122,15 @@ class Oversubscriber:
         if account is None:
             account = self._accounts[node.name] = Account()
             ledger.policy_savers[POLICY] = self._save
-        if account.take(ledger, node, report):
-            self._supplier.learn(node, account)
+        if taken := account.take(ledger, node, report):
             qos.note_shortage(node, account, ledger.settings.oversubscription.cpu_pressure)
-            self._staleness.set((node.name,), account.measured + ledger.settings.usage_stale_ms)
             self._reported[node.name] = None
-        elif not account.fresh:
+        if not account.fresh:
             self._staleness.cancel((node.name,))
             self._doubted[node.name] = None
+        elif taken:
+            self._supplier.learn(node, account)
+            self._staleness.set((node.name,), account.measured + ledger.settings.usage_stale_ms)
 
     def _on_pool(self, event: SetPool) -> None:
         before, after = self._ledger.settings.oversubscription, event.oversubscription

@@ -38,9 +38,10 @@ def correct(
     if not any(map(_is_soft, claims)):
         return
     claims.sort(key=attrgetter("arrival"))
+    capacity = node.spec.resources.amounts
     load = NodeLoad(
         node.name,
-        node.spec.resources.amounts,
+        capacity if account.fresh else {"cpu": capacity.get("cpu", 0)},
         account.system,
         tuple([_load_of(claim, account) for claim in claims]),
         account.measured - account.short_at,
@@ -52,7 +53,7 @@ def correct(
         if not isinstance(correction, Evict):
             if _is_soft(claim):
                 set_cap(round, claim, correction.cpu)
-        elif claim.placed.tier == "scavenged":
+        elif claim.placed.tier == "scavenged" and account.fresh:
             evict(claim, "qos")
 
 

@@ -15,6 +15,8 @@ LEAST_CAP = 1
 DEPARTURES_KEPT = 64
 CPU_SKEW_PERCENT = 5
 """Processes are not all measured at one instant, so a busy machine may add up to a little more."""
+CPU_DOUBT_PERCENT = 100
+"""Up to so much more, a report is too doubtful for supply or revocation, but still throttles."""
 
 
 class Reading(Struct, array_like=True, gc=False):
@@ -39,7 +41,7 @@ class Account(Struct, array_like=True, gc=False):
     """The time of the round that took the report."""
     measured: int = 0
     fresh: bool = False
-    """False once the report is stale, or an absurd one has followed it."""
+    """False once the report is stale, if it is doubtful, or if an absurd one has followed it."""
     readings: dict[str, Reading] = field(default_factory=dict)
     total: Amounts = field(default_factory=dict)
     """All that the report shows."""
@@ -65,19 +67,22 @@ class Account(Struct, array_like=True, gc=False):
             del self.departed[min(self.departed, key=lambda name: (self.departed[name], name))]
 
     def take(self, ledger: Ledger, node: Node, report: Usage) -> bool:
-        """False for a report that is repeated, out of order, stale or absurd."""
+        """False for a report that is repeated, out of order, stale or absurd.
+
+        One that is only doubtful is taken, and leaves the account not `fresh`.
+        """
         age = 0 if report.time is None else self.clock.age(report.time, ledger.time)
         stale_ms = ledger.settings.usage_stale_ms
         if age is None or age >= stale_ms or self._is_repeat(report, ledger.time):
             return False
         total = _total_of(report)
-        if _is_absurd(total, node):
-            self.fresh = False
+        self.fresh = not _exceeds(total, node, CPU_SKEW_PERCENT)
+        if not self.fresh and _exceeds(total, node, CPU_DOUBT_PERCENT):
             return False
         measured = max(self.measured, ledger.uptime - age)
         if measured - self.measured > stale_ms:
             self.readings, self.steady_since = {}, {}
-        self.report, self.received, self.measured, self.fresh = report, ledger.time, measured, True
+        self.report, self.received, self.measured = report, ledger.time, measured
         self.total = total
         if self.departed:
             taken_at = ledger.time - age
@@ -134,11 +139,11 @@ def _total_of(report: Usage) -> Amounts:
     return total
 
 
-def _is_absurd(total: Amounts, node: Node) -> bool:
+def _exceeds(total: Amounts, node: Node, cpu_percent: int) -> bool:
     """Whether there is more use of anything than the node has."""
     capacity = node.spec.resources.amounts
     for name, amount in total.items():
         has = capacity.get(name)
-        if has and amount > (has + has * CPU_SKEW_PERCENT // 100 if name == "cpu" else has):
+        if has and amount > (has + has * cpu_percent // 100 if name == "cpu" else has):
             return True
     return False
