@@ -137,3 +137,13 @@ def test_binpack_and_spread_follow_their_weights(settings, chosen):
 def test_time_never_goes_back_and_commands_are_numbered_without_a_gap(pool):
     first, second = pool.claim("a", {"cpu": 1}, time=50), pool.node("n", {"cpu": 1}, time=20)
     assert [(each["seq"], each["time"]) for each in first + second] == [(1, 50), (2, 50)]
+
+
+def test_a_victim_in_prebind_stays_until_revoked_claims_are_out_of_the_way(pool):
+    pool.node("n", {"cpu": 4})
+    pool.claim("old", {"cpu": 2})
+    pool.send({"type": "node_drain", "node": "n", "evict": True}, node("n", {"cpu": 4}))
+    pool.claim("soft", {"cpu": 2}, tier="lent", prebind=True).one("prebind")
+    assert pool.claim("big", {"cpu": 4}, priority=5).kinds == ["pending"]
+    commands = pool.release("old")
+    assert commands.claims("unreserve") == ["soft"] and commands.claims("bind") == ["big"]

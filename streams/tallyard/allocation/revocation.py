@@ -69,8 +69,12 @@ class Revoker:
         priority = min(member.spec.priority for member in members)
         rights = Rights(self._ledger, self._shares, role, priority, charge)
         if head.spec.gang is None:
-            return self._plan_single(self._fitter.request(head), rights, suspects)
-        return self._plan_gang(members, rights)
+            plan = self._plan_single(self._fitter.request(head), rights, suspects)
+        else:
+            plan = self._plan_gang(members, rights)
+        if plan is not None:
+            plan.put_off_unreserving()
+        return plan
 
     def carry_out(self, plan: Plan) -> None:
         if not plan.victims:

@@ -109,6 +109,30 @@ class Plan:
             else:
                 del self.victims[victim]
 
+    def put_off_unreserving(self) -> None:
+        """Victims in prebind go at once, so they stay while revoked claims are in the way too.
+
+        Otherwise room would be held with no `revoke` to say for whom.
+        """
+        if not self._gone or not all(claim.in_prebind for claim in self._gone):
+            return
+        for node in self._seats_on:
+            if any(claim.revoked for claim in node.claims.values()) and not self._fits_now(node):
+                self.victims, self._gone = {}, {}
+                return
+
+    def _fits_now(self, node: Node) -> bool:
+        gone = tuple(claim for claim in self._gone if claim.placed.node == node.name)
+        room = node.room.copy()
+        for claim in gone:
+            room.take(claim.placed, -1)
+        for request, spot in self.seats:
+            if spot.node is node:
+                if (now := self._fitter.fit(request, node, room, gone)) is None:
+                    return False
+                room.take(now)
+        return True
+
     def _seat(self, request: Request, spot: Spot, victims: Victims) -> None:
         self.seats.append((request, spot))
         self._seats_on.setdefault(spot.node, []).append(spot)
