@@ -102,7 +102,7 @@ class Engine:
         ledger = self.ledger
         arrivals, problems = ledger.arrivals, {}
         for position, event in enumerate(events):
-            if event.id is not None and type(event) is not Invalid and ledger.is_repeat(event):
+            if event.id is not None and ledger.is_repeat(event):
                 continue
             if (problem := self._problem(event)) is not None:
                 problems[position] = problem

@@ -82,6 +82,8 @@ class NodeLoad(NamedTuple):
     """The oldest first."""
     calm_ms: int
     """How long ago a report last showed CPU to be short."""
+    relapsed: bool = False
+    """Whether that shortage began soon after an earlier one's caps were lifted."""
 
 
 class Cap(NamedTuple):

@@ -147,3 +147,21 @@ def test_a_victim_in_prebind_stays_until_revoked_claims_are_out_of_the_way(pool)
     assert pool.claim("big", {"cpu": 4}, priority=5).kinds == ["pending"]
     commands = pool.release("old")
     assert commands.claims("unreserve") == ["soft"] and commands.claims("bind") == ["big"]
+
+
+def test_an_adopted_claim_is_evicted_by_a_later_event_of_its_round():
+    def adopted(name, device):
+        return claim(name, {GPU: 1}, adopt={"node": "n", "devices": {GPU: [device]}})
+
+    pool = Pool()
+    pool.node("n", {GPU: 4})
+    failure = {"type": "device_health", "node": "n", "resource": GPU, "device": 0, "healthy": False}
+    assert pool.send(adopted("a", 0), adopted("b", 1), failure).claims("revoke") == ["a"]
+    drain = {"type": "node_drain", "node": "n", "evict": True}
+    assert pool.send(adopted("c", 2), drain, adopted("d", 3)).claims("revoke") == ["b", "c"]
+
+
+def test_an_invalid_event_with_a_seen_id_is_ignored():
+    pool = Pool()
+    pool.node("n", {"cpu": 1}, id="once")
+    assert pool.claim("a", {"cpu": -1}, id="once") == []

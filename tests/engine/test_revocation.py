@@ -109,3 +109,12 @@ def test_an_owner_revokes_the_borrower_of_its_reservation_where_it_could_also_fi
     victims = pool.claim("mine", {"cpu": 6, "memory": 1}, role="owner").claims("revoke")
     assert sorted(victims) == ["borrower", "new", "old"]
     pool.release(*victims).one("bind", claim="mine", basis="reservation")
+
+
+def test_a_claim_whose_victim_was_in_prebind_is_bound_before_others_share_the_rest():
+    pool = Pool()
+    pool.role("owner", guarantee={"cpu": 2})
+    pool.node("n", {"cpu": 4})
+    pool.claim("soft", {"cpu": 4}, tier="lent", role="x", prebind=True).one("prebind")
+    pool.claim("other", {"cpu": 1}, tier="lent", role="x").one("pending")
+    assert pool.claim("mine", {"cpu": 2}, role="owner").claims("bind") == ["mine", "other"]

@@ -77,7 +77,9 @@ def test_an_owner_that_was_capped_and_went_quiet_holds_no_cap_up(quiet):
 def test_a_load_that_comes_and_goes_does_not_flap_the_cap():
     pool = shared()
     turns = [live(pool, n * EVERY, 1, owner=(8, 3)[n % 2], x=2) for n in range(40)]
-    assert sum(map(len, turns)) == 1
+    # The first lift proves too early, and is not repeated.
+    assert [len(turn) for turn in turns] == [1, 1, 1] + [0] * 37
+    assert turns[1][0]["resources"] == {}
 
 
 def test_a_scavenger_throttled_to_nothing_is_revoked_in_the_end():

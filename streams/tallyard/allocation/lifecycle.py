@@ -49,6 +49,14 @@ class LifeCycle:
             elif member.bound and not member.revoked:
                 self._revoke(member.placed, reason, gainer)
 
+    def evict_ousted(self) -> None:
+        """Call it after adopting."""
+        ousted, self._ledger.changes.ousted = self._ledger.changes.ousted, []
+        for claim, reason, device in ousted:
+            held = claim.grant.devices or {} if claim.grant else None
+            if held is not None and (device is None or device[1] in held.get(device[0], ())):
+                self.evict(claim, reason)
+
     def _announce_end(self, duty: Duty) -> None:
         if type(duty.grant) is Prebind:
             self._unreserve(duty.claim, duty.grant, duty.reason)

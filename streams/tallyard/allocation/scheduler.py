@@ -91,6 +91,7 @@ class Scheduler:
         due = [claim for claim in ledger.changes.queue if claim.spec.adopt is not None]
         if due or self._adoptions:
             self._adopt(due)
+            self.life_cycle.evict_ousted()
         for node, tiers in self.accepts.take_agreed():
             seating = self.accepts.seating(node, tiers)
             if self._granter.reserve(seating) is None:
@@ -308,7 +309,7 @@ class Scheduler:
         if not (ledger.borrowers or ledger.leaving) or not self._waitlist.lines:
             restless.notice_everything()
             return False
-        commands_before = ledger.command_seq
+        commands_before, gainer = ledger.command_seq, None
         while (turn := restless.next()) is not None:
             line, suspects = turn
             head = line.head
@@ -327,6 +328,7 @@ class Scheduler:
             if plan.victims:
                 self._wake_obstructed()
             if any(victim.grant is None for victim in plan.victims):
+                gainer = head.name
                 break  # one was in prebind, so its room is free already: bind first
         self._expected = set(revoker.expecting)
         restless.notice(
@@ -334,6 +336,9 @@ class Scheduler:
             [ledger.roles[claim.spec.role] for claim in revoker.expecting],
         )
         revoker.stop_expecting()
+        if gainer is not None:
+            self._catch_up()
+            self._serve_gainers([gainer])
         return ledger.command_seq > commands_before
 
     def _may_be_entitled(self, line: Line) -> bool:

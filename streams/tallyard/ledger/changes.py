@@ -37,6 +37,8 @@ class Changes:
         self.queue: dict[ClaimState, None] = {}
         """Claims that began to wait, or that may have stopped."""
         self.duties: list[Duty] = []
+        self.ousted: list[tuple[ClaimState, str, tuple[str, int] | None]] = []
+        """Claims yet to be adopted that a later event evicts: why and, if so, from which device."""
         self.void_offers: dict[str, tuple[Offer, str]] = {}
         """Offers that an event ended, with the reason for their `rescind`."""
         self.touched: dict[Node, None] = {}

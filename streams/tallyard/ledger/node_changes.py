@@ -63,6 +63,7 @@ def on_node_drain(state: State, event: NodeDrain) -> None:
             node.drained = True
         if event.evict:
             state.changes.duties += [Duty("evict", c, c.placed, "drain") for c in _claims(node)]
+            _oust_adoptees(state, node, "drain", None)
 
 
 def on_node_down(state: State, event: NodeDown | NodeSilent) -> None:
@@ -104,6 +105,14 @@ def on_device_health(state: State, event: DeviceHealth) -> None:
         for claim in _claims(node):
             if event.device in (claim.placed.devices or {}).get(event.resource, ()):
                 state.changes.duties.append(Duty("evict", claim, claim.placed, "device_failed"))
+        _oust_adoptees(state, node, "device_failed", (event.resource, event.device))
+
+
+def _oust_adoptees(state: State, node: Node, reason: str, device: tuple[str, int] | None) -> None:
+    """They run there already, but get their `bind` only after the round's events."""
+    for claim in state.changes.queue:
+        if claim.grant is None and claim.spec.adopt and claim.spec.adopt.node == node.name:
+            state.changes.ousted.append((claim, reason, device))
 
 
 def on_usage(state: State, event: Usage) -> None:

@@ -123,7 +123,7 @@ class Oversubscriber:
             account = self._accounts[node.name] = Account()
             ledger.policy_savers[POLICY] = self._save
         if taken := account.take(ledger, node, report):
-            qos.note_shortage(node, account, ledger.settings.oversubscription.cpu_pressure)
+            qos.note_shortage(node, account, ledger.settings.oversubscription)
             self._reported[node.name] = None
         if not account.fresh:
             self._staleness.cancel((node.name,))

@@ -63,9 +63,12 @@ class PressureController:
         excess = system + sum(map(_cpu, claims)) - limit
         if excess > 0:
             return _tighten(claims, excess, limit // SPARE)
-        if load.calm_ms < self._setting.calm_ms:
-            return ()
-        return _ease(claims, limit - system - sum(map(_allowed, claims)), limit)
+        eased = _ease(claims, limit - system - sum(map(_allowed, claims)), limit)
+        if load.calm_ms >= self._setting.calm_ms:
+            return eased
+        # Lifting at once is tried, until it has once proved too early.
+        has_room = system + sum(claim.demand for claim in claims) <= limit
+        return eased if has_room and not load.relapsed else ()
 
 
 def _fewest(units: list[list[ClaimLoad]], excess: int) -> list[list[ClaimLoad]]:

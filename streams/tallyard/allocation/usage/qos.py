@@ -11,17 +11,23 @@ from tallyard.ledger.node import Node
 from tallyard.model.commands import Throttle
 from tallyard.model.quantities import MAX_AMOUNT
 from tallyard.model.resources import NOTHING, Resources
-from tallyard.oversubscription import ClaimLoad, Controller, Evict, NodeLoad
+from tallyard.oversubscription import ClaimLoad, Controller, Evict, NodeLoad, Oversubscription
+
+RELAPSE_CALMS = 20
+"""A shortage within so many times `calm_ms` of the one before is a relapse."""
 
 
-def note_shortage(node: Node, account: Account, pressure: float) -> None:
+def note_shortage(node: Node, account: Account, setting: Oversubscription) -> None:
     """CPU is short while use is near the limit and would pass it but for the caps."""
     used = demand = account.system.get("cpu", 0)
     for claim, reading in account.staying(node):
         used += reading.used.amounts.get("cpu", 0)
         demand += _demand(claim, reading)
-    limit = limit_of(node.spec.resources.amounts.get("cpu", 0), pressure)
+    limit = limit_of(node.spec.resources.amounts.get("cpu", 0), setting.cpu_pressure)
     if demand > limit and used > limit - limit // STEP:
+        if all(claim.cap is NOTHING for claim in node.claims.values()):
+            is_soon = account.measured - account.short_at < RELAPSE_CALMS * setting.calm_ms
+            account.shortages = account.shortages + 1 if is_soon else 1
         account.short_at = account.measured
 
 
@@ -45,6 +51,7 @@ def correct(
         account.system,
         tuple([_load_of(claim, account) for claim in claims]),
         account.measured - account.short_at,
+        account.shortages > 1,
     )
     for correction in controller.correct(load):
         claim = node.claims.get(correction.claim)

@@ -56,6 +56,8 @@ class Account(Struct, array_like=True, gc=False):
     """The use that the estimator was last told of, by resource and grant (text, as in JSON)."""
     short_at: int = 0
     """When a report last showed CPU to be short."""
+    shortages: int = 0
+    """How many began with no cap in place, each soon after the one before."""
 
     def reading_of(self, claim: ClaimState) -> Reading | None:
         reading = self.readings.get(claim.name)
