@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Libraries are compiled as they are first used. Without that cache, each start takes seconds.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test check bench install
 

@@ -33,8 +33,9 @@ class Quota:
 
     def terms(self, role: Role, charge: Resources) -> Terms:
         tree = self._ledger.tree
-        if not tree.limited and not tree.guaranteed:
-            return FREE_TERMS
+        if not tree.guaranteed:
+            over = over_limit(role, charge) if tree.limited else None
+            return FREE_TERMS if over is None else Terms(over)
         self._shares.sync()
         guarantees = self._shares.guarantees
         if not guarantees.owed:
@@ -67,7 +68,7 @@ class Quota:
 
 def over_limit(role: Role, charge: Resources) -> tuple[Role, str] | None:
     for level in role.path:
-        for name, most in level.limit.items():
+        for name, most in level.limit.items() if level.limit else ():
             amount = charge.amounts.get(name)
             if amount and level.used.get(name, 0) + amount > most:
                 return level, name
