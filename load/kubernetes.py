@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import threading
 import time
 from collections import Counter
@@ -30,6 +31,7 @@ WORKLOADS = {
 """The sizes that pods ask for, and the least ratio wanted."""
 
 _LARGE = f'device.capacity["{k.DRIVER}"].memory.compareTo(quantity("64Gi")) >= 0'
+_ADDED = re.compile(rb'{"type":"ADDED".*?"name":"([^"]+)"')
 _NODE_UP = next(iter(Churn(1).filling()))
 _pools = (f"pool-{number}" for number in count())
 
@@ -54,13 +56,17 @@ def objects_of(workload, nodes, pods):
 
 def watch_bindings(plane):
     """A list that gains the time of each binding, until the API server stops."""
-    times = []
+    times, seen, server = [], set(), plane.processes()["kube-apiserver"]
 
     def follow():
-        with suppress(OSError, HTTPException):
-            for line in plane.watch("/api/v1/pods?fieldSelector=spec.nodeName!%3D"):
-                if line.startswith(b'{"type":"ADDED"'):
-                    times.append(time.monotonic())
+        # The server ends a watch that falls behind. The next one starts with every bound pod.
+        while server.is_running():
+            with suppress(OSError, HTTPException):
+                for line in plane.watch("/api/v1/pods?fieldSelector=spec.nodeName!%3D"):
+                    if (found := _ADDED.match(line)) and found[1] not in seen:
+                        seen.add(found[1])
+                        times.append(time.monotonic())
+            time.sleep(0.05)
 
     threading.Thread(target=follow, daemon=True).start()
     return times
@@ -112,7 +118,7 @@ def with_tallyard(plane, options, kafka, processes):
     try:
         bridge.wait_for_line("ready")
         processes = plane.processes() | processes | {"bridge": psutil.Process(bridge.process.pid)}
-        result = race(plane, times, processes, options.pods, 600)
+        result = race(plane, times, processes, options.pods, 120)
     finally:
         bridge.kill()
     check_nothing_is_given_twice(plane, options.pods)
@@ -162,7 +168,7 @@ def main():
     parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--pods", type=int, default=2000)
     parser.add_argument(
-        "--patience", type=float, default=20, help="seconds after which kube-scheduler is stopped"
+        "--patience", type=float, default=100, help="seconds after which kube-scheduler is stopped"
     )
     parser.add_argument("--most-allocated", action="store_true", help="kube-scheduler's strategy")
     options = parser.parse_args()
