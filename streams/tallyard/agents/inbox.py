@@ -6,6 +6,7 @@ which the broker gives; an `AFTER` header overrules them.
 
 from collections import deque
 from collections.abc import Mapping
+from time import monotonic
 from typing import NamedTuple
 
 from tallyard.kafka.inputs import AFTER, pointer
@@ -17,6 +18,9 @@ MOST_BYTES = 16 << 20
 """A topic that holds more than either is not fetched, so memory stays bounded."""
 PATIENCE_SECONDS = 2.0
 """How long a message waits for one that its `AFTER` names and that the broker does not show."""
+USAGE_REST_SECONDS = 0.5
+"""Once the usage topic has been read to its end, it rests so long. A steady trickle of reports
+would otherwise cost a fetch and a transaction for every few."""
 
 
 class Fetched(NamedTuple):
@@ -38,6 +42,7 @@ class _Queue:
         self.size = 0
         self.heeds_from = 0
         """Before this offset, `AFTER` headers have used up their patience."""
+        self.rests_until = 0.0
 
     @property
     def next_offset(self) -> int:
@@ -52,10 +57,12 @@ class Inbox:
 
     def wanted(self) -> dict[str, int]:
         """Where to fetch from next, for the topics that have room."""
+        now = monotonic()
         return {
             kind: queue.fetched
             for kind, queue in self._queues.items()
             if len(queue.messages) < MOST_MESSAGES and queue.size < MOST_BYTES
+            if queue.rests_until <= now
         }
 
     def add(self, fetched: Fetched) -> None:
@@ -65,6 +72,8 @@ class Inbox:
             queue.messages.extend(fetched.messages)
             queue.size += sum([len(message.value or b"") for message in fetched.messages])
             queue.fetched, queue.end = fetched.stop, fetched.end
+            if queue.kind == "usage" and fetched.messages and fetched.stop >= fetched.end:
+                queue.rests_until = monotonic() + USAGE_REST_SECONDS
 
     def offsets(self) -> dict[str, int]:
         """The first input that has not been taken."""
@@ -116,4 +125,7 @@ class Inbox:
         after = pointer(head, AFTER) if head.offset >= queue.heeds_from else None
         if after is None or after[0] not in self._queues:
             return False
-        return self._queues[after[0]].next_offset <= after[1]
+        awaited = self._queues[after[0]]
+        if awaited.fetched <= after[1]:
+            awaited.rests_until = 0.0
+        return awaited.next_offset <= after[1]
