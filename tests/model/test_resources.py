@@ -102,3 +102,8 @@ def test_arithmetic(one, other):
     assert (one + other - other).amounts == one.amounts
     assert (one <= other) == (one - other is NOTHING)
     assert pickle.loads(pickle.dumps(one)) is one is Resources.parse(one.to_json())
+
+
+@given(st.one_of(st.floats(0, 1e12), st.integers(0, 10**12).map(lambda n: n / 1000)))
+def test_a_float_reads_as_its_text_does(value):
+    assert parse_amount(value) == parse_amount(repr(value))

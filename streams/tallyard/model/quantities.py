@@ -22,6 +22,8 @@ def parse_amount(value: object, most: int = MAX_AMOUNT, scale: int = 1) -> int:
     """`value` times `scale` in thousandths, rounded up."""
     if type(value) is int and value >= 0:
         thousandths = value * scale * UNIT
+    elif type(value) is float and 0 < value < 1e9 and (near := round(value * UNIT)) / UNIT == value:
+        thousandths = near * scale
     else:
         thousandths = _parse_text(value, scale)
     if thousandths > most:

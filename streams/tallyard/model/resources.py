@@ -72,7 +72,7 @@ class Resources:
     @classmethod
     def _read(cls, value: dict[str, object] | str) -> Self:
         if isinstance(value, dict):
-            return cls._add_up((name, amount, 1) for name, amount in value.items())
+            return cls._add_up([(name, amount, 1) for name, amount in value.items()])
         by_role: dict[str, list[tuple[str, object, int]]] = {}
         for name, role, amount, unit in mesos_items(value):
             check_role(role)
@@ -140,6 +140,11 @@ class Measures(Resources):
     __slots__ = ()
     _keeps_zeros = True
     _most = MAX_QUOTA
+
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        """Measurements never repeat, so their spellings are not remembered."""
+        return cls._read(value) if isinstance(value, dict) else super().parse(value)
 
 
 NOTHING = Resources.of({})
