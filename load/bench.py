@@ -51,13 +51,15 @@ def plot(results, path):
     figure = Figure(figsize=(9, 1 + 0.3 * len(results)), layout="constrained")
     axes = figure.subplots()
     for name, figures, target in results:
-        margins = [target.bound / f if target.at_most else f / target.bound for f in figures]
+        # A difference of two costs may be nothing, or less: it is drawn as ten times as good.
+        shown = [max(figure, target.bound / 10) for figure in figures]
+        margins = [target.bound / f if target.at_most else f / target.bound for f in shown]
         middle, colour = median(margins), "C0" if target.is_met(median(figures)) else "C3"
         spread = [[middle - min(margins)], [max(margins) - middle]]
         axes.errorbar([middle], [name], xerr=spread, fmt="o", color=colour, capsize=3)
     axes.axvline(1, color="black", linewidth=1)
-    axes.set(xscale="log", xlabel="times as good as the target: median, least and most")
-    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set(xlabel="times as good as the target: median, least and most")
+    axes.set_xlim(left=0)
     axes.invert_yaxis()
     axes.grid(alpha=0.3)
     figure.savefig(path, dpi=100)
