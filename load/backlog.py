@@ -9,11 +9,13 @@ from load.engine_rig import engine_after
 from load.results import at_most, report
 from tallyard.formats.events import event_from
 from tallyard.model.commands import Bind
+from tallyard.model.settings import Settings
 from tallyard.simulation.synthetic import PPU, SIZE_WEIGHTS, SIZES, ppu_claim, ppu_node
 
 NODES, ROUNDS = 200, 400
 SMALL, LARGE = (10, 1000), (1000, 100_000)
-KINDS = ("firm", "guaranteed", "lent")
+KINDS = ("firm", "guaranteed", "lent", "starving")
+"""The last is `firm` once `starvation_ms` has passed, with half of the nodes set aside."""
 
 
 class FullPool:
@@ -21,6 +23,7 @@ class FullPool:
 
     def __init__(self, kind, roles, waiting):
         self.kind, self.roles = kind, roles
+        self.time = Settings().starvation_ms if kind == "starving" else 0
         self.chance, self.numbers = random.Random(0), count()
         guarantee = {PPU: NODES * 8 // roles} if kind == "guaranteed" else {}
         policy = [
@@ -56,7 +59,7 @@ class FullPool:
     def play(self, events):
         events = list(map(event_from, events))
         start = time.process_time()
-        record = self.engine.round(0, events)
+        record = self.engine.round(self.time, events)
         spent = time.process_time() - start
         self.bound += [command.claim for command in record.commands if type(command) is Bind]
         return spent

@@ -1,6 +1,6 @@
 """How well linked the devices of claims stay under churn at 90% load, beside three baselines.
 
-    python -m load.churn ../shared/data/topologies --plot docs/benchmarks/churn.png
+    python -m load.churn DATA/topologies --plot docs/benchmarks/churn.png
 
 Every scheduler gets the same arrivals and run times, and serves them in the same order. Tallyard
 is the real engine. Its starvation guard is off, since the baselines have none.

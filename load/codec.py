@@ -1,6 +1,6 @@
 """What Avro costs a worker for each event, beside fastavro on the same messages.
 
-    python -m load.codec ../shared/data
+    python -m load.codec DATA
 
 The messages are those of the openb trace, in rounds of 100 events: all arrivals, so that each gets
 a command, then all deletions.

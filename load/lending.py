@@ -1,6 +1,6 @@
 """What lending idle guarantees gains and costs, on 156 real services and a backlog of batch work.
 
-    python -m load.lending ../shared/data
+    python -m load.lending DATA
 
 The same month runs twice in the closed-loop simulator: with the services alone, each guaranteed
 its peak, and with lent batch claims beside them. docs/benchmarks/lending.md lists what is invented.

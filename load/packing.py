@@ -1,6 +1,6 @@
 """How many GPUs the default placement allocates under FGD's protocol, beside FGD itself.
 
-    python -m load.packing ../shared/data/openb --plot docs/benchmarks/packing.png
+    python -m load.packing DATA/openb --plot docs/benchmarks/packing.png
 
 Pods arrive one by one, never leave, and are withdrawn if they do not fit at once. Tallyard is the
 real engine with its default settings. A trace such as `gpushare100:0.5` is a blend: that part of

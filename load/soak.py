@@ -47,6 +47,8 @@ async def memory_over_time(brokers, directory, seconds, rate):
                 if second % 60 == 0:
                     print(f"minute {second // 60}: {samples[-1]:.0f} MiB", flush=True)
         await until_decided(kafka, 60)
+        binds = worker.metric('commands_total{pool="default",type="bind"}')
+    assert binds > 0.4 * rate * seconds, f"only {binds} claims were bound"
     return samples
 
 

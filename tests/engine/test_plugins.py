@@ -74,7 +74,7 @@ def test_the_example_keeps_tenants_apart():
     assert pool.claim("x", {"cpu": 1}, role="eng/ml").one("bind")["node"] == "a"
     assert pool.claim("y", {"cpu": 1}, role="ads").one("bind")["node"] == "b"
     assert pool.claim("z", {"cpu": 1}, role="eng/web").one("bind")["node"] == "a"
-    pool.claim("third", {"cpu": 1}, role="ops").one("pending")
+    assert "plug-in" in pool.claim("third", {"cpu": 1}, role="ops").one("pending")["detail"]
     assert pool.release("y").one("bind", claim="third")["node"] == "b"
 
 

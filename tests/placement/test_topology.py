@@ -89,7 +89,7 @@ def test_columns_out_of_order_are_numbered_by_their_labels():
     assert parse_topo_text(text).cells[0] == ("X", "PIX", "ICN2")
 
 
-def test_cells_rank_as_the_contract_says():
+def test_cells_rank_from_bonded_links_down_to_sys():
     def weight(cell):
         return Wiring(text=f"GPU0 GPU1\nGPU0 X {cell}\nGPU1 {cell} X").layout.graph.weights[0][1]
 

@@ -1,4 +1,4 @@
-"""Why a claim waits: the first of the contract's reasons that holds."""
+"""Why a claim waits: the first reason that holds."""
 
 from tallyard.allocation.fitter import Fitter
 from tallyard.allocation.gangs import GangPlacer
@@ -100,4 +100,5 @@ class Reasons:
             return f"no node has any {unknown[0]}"
         what = "a set of devices as good as an empty node's" if spec.links == "best" else "room"
         aside = ", or it is set aside for an older claim" if self._ledger.set_aside else ""
-        return f"no node that matches has {what} for it{aside}"
+        vetoed = ", or a plug-in refuses it" if self._ledger.settings.plugins else ""
+        return f"no node that matches has {what} for it{aside}{vetoed}"
