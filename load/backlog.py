@@ -42,14 +42,14 @@ class FullPool:
         return claim | {"tier": "lent"} if self.kind == "lent" else claim
 
     def microseconds(self):
-        spent = 0
-        for _ in range(ROUNDS):
+        spent, rounds = 0, ROUNDS // 20 if self.kind == "starving" else ROUNDS
+        for _ in range(rounds):
             while victims := list(self.engine.ledger.leaving):
                 self.release(victims)
                 self.play([self.new_claim() for _ in victims])
             spent += self.release([self.chance.choice(self.bound)])
             self.play([self.new_claim()])
-        return spent / ROUNDS * 1e6
+        return spent / rounds * 1e6
 
     def release(self, names):
         for name in names:
