@@ -3,7 +3,6 @@
 import json
 import secrets
 import shutil
-import socket
 import ssl
 import subprocess
 import tempfile
@@ -16,6 +15,8 @@ from pathlib import Path
 from urllib.request import HTTPSHandler, ProxyHandler, build_opener
 
 import psutil
+
+from tallyard.kafka.local_broker import free_port
 
 PROGRAMS = ("openssl", "etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
 HOST = "127.0.0.1"
@@ -32,12 +33,6 @@ class ApiError(Exception):
     def __init__(self, status, body):
         super().__init__(f"{status}: {body}")
         self.status = status
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind((HOST, 0))
-        return probe.getsockname()[1]
 
 
 def collection_path(found):

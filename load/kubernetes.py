@@ -15,10 +15,10 @@ import psutil
 from load import kube_objects as k
 from load.control_plane import ControlPlane
 from load.kafka_rig import default_worker, parser_for, scratch
-from load.kubernetes_scheduler import MOST_ALLOCATED, PPU, algorithm_time, ppu_pod
+from load.kubernetes_scheduler import MOST_ALLOCATED, algorithm_time, ppu_pod
 from load.results import at_least, report
 from tallyard.client import BlockingClient
-from tallyard.simulation.synthetic import Churn
+from tallyard.simulation.synthetic import PPU, Churn
 from tests.support.bridge import Bridge
 from tests.support.kafka import flags, new_connection
 from tests.support.needs import TALLYARD

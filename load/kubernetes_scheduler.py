@@ -6,9 +6,8 @@ import re
 
 from load import kube_objects as k
 from load.control_plane import ControlPlane
+from tallyard.simulation.synthetic import PPU, SIZE_WEIGHTS, SIZES
 
-PPU = "alibabacloud.com/ppu"
-_SIZES, _WEIGHTS = (1, 2, 4, 8, 16), (40, 25, 18, 12, 5)
 _ALGORITHM = "scheduler_scheduling_algorithm_duration_seconds"
 
 _WEIGHED = [{"name": name, "weight": 1} for name in (PPU, "cpu", "memory")]
@@ -44,7 +43,7 @@ def algorithm_seconds(nodes=1000, seed=0):
     draw = random.Random(seed)
     free, pods, taken = [16] * nodes, [], 0
     while taken < 0.9 * 16 * nodes:
-        [devices] = draw.choices(_SIZES, _WEIGHTS)
+        [devices] = draw.choices(SIZES, SIZE_WEIGHTS)
         spec = {}
         if taken < 0.8 * 16 * nodes:
             number = next(n for n, room in enumerate(free) if room >= devices)

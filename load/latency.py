@@ -19,10 +19,11 @@ from load.kafka_rig import (
 )
 from load.pipeline import worker_cost
 from load.results import at_most, report
-from tallyard.kafka.open_loop import OpenLoop, Planned, percentile
+from tallyard.kafka.open_loop import OpenLoop, Planned
 from tallyard.kafka.reader import open_topic
 from tallyard.kafka.sender import Sender
 from tallyard.model.events import Claim
+from tallyard.percentiles import percentile
 
 PROGRAMS = ("worker", "transactional", "transactional-tuned")
 WARM_SECONDS = 1

@@ -25,8 +25,9 @@ from tallyard.model.events import Claim, Release
 from tallyard.model.quantities import UNIT
 from tallyard.model.record import Record
 from tallyard.model.settings import Settings
+from tallyard.percentiles import percentile
 from tallyard.simulation.closed_loop import ClosedLoop
-from tallyard.simulation.outcome import Outcome, percentile
+from tallyard.simulation.outcome import Outcome
 
 POOL = "default"
 HOUR_MS, DAY_MS = 3_600_000, 86_400_000

@@ -10,12 +10,13 @@ import pytest
 from tallyard.errors import TallyardError
 from tallyard.kafka import open_loop
 from tallyard.kafka.journal import current_ledgers
-from tallyard.kafka.open_loop import OpenLoop, Planned, percentile
+from tallyard.kafka.open_loop import OpenLoop, Planned
 from tallyard.kafka.reader import open_topic
 from tallyard.kafka.sender import Sender
 from tallyard.kafka.topics import partition_counts
 from tallyard.model.events import Claim
 from tallyard.model.resources import NOTHING
+from tallyard.percentiles import percentile
 from tests.kafka.helpers import HOME, claim, eventually, messages, node, running, sample, take
 from tests.support.kafka import flags, run_tallyard
 from tests.support.needs import TALLYARD

@@ -4,8 +4,9 @@ from tallyard.engine import Engine
 from tallyard.formats.events import read_round
 from tallyard.formats.json_form import to_json
 from tallyard.ledger.invariants import check_ledger
+from tallyard.percentiles import percentile
 from tallyard.simulation.closed_loop import ClosedLoop
-from tallyard.simulation.outcome import Outcome, percentile
+from tallyard.simulation.outcome import Outcome
 from tests.support.rounds import GPU, ack, claim, node, release
 
 NODE = node("n", {GPU: 2})

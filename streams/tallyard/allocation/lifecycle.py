@@ -53,8 +53,10 @@ class LifeCycle:
         """Call it after adopting."""
         ousted, self._ledger.changes.ousted = self._ledger.changes.ousted, []
         for claim, reason, device in ousted:
-            held = claim.grant.devices or {} if claim.grant else None
-            if held is not None and (device is None or device[1] in held.get(device[0], ())):
+            if claim.grant is None:
+                continue
+            held = claim.grant.devices or {}
+            if device is None or device[1] in held.get(device[0], ()):
                 self.evict(claim, reason)
 
     def _announce_end(self, duty: Duty) -> None:

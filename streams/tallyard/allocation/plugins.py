@@ -1,6 +1,7 @@
 """Runs the pool's plug-ins: each may filter nodes, and take part in reserve and unreserve."""
 
 import logging
+from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
 from tallyard.allocation.request import Spot
@@ -24,8 +25,9 @@ class Plugins:
 
     def configure(self) -> None:
         names = self._ledger.settings.plugins
-        self.active, self.missing = bool(names), missing_plugin(names)
-        self._loaded = [(name, plugin) for name in names if (plugin := _made(name)) is not None]
+        made = [(name, _made(name)) for name in names]
+        self.active, self.missing = bool(names), _first_missing(made)
+        self._loaded = [(name, plugin) for name, plugin in made if plugin is not None]
 
     def filter(self, claim: ClaimState, node: Node, empty: bool = False) -> bool:
         return self.refusal(claim, node, empty) is None
@@ -72,8 +74,12 @@ class Plugins:
 
 
 def missing_plugin(names: tuple[str, ...]) -> str | None:
-    for name in names:
-        if _made(name) is None:
+    return _first_missing((name, _made(name)) for name in names)
+
+
+def _first_missing(made: Iterable[tuple[str, Plugin | None]]) -> str | None:
+    for name, plugin in made:
+        if plugin is None:
             where = f"entry points `{PLUGIN_GROUP}`"
             return f"plug-in {excerpt(name)} is not installed, or does not start ({where})"
     return None

@@ -68,7 +68,7 @@ class Quota:
 
 def over_limit(role: Role, charge: Resources) -> tuple[Role, str] | None:
     for level in role.path:
-        for name, most in level.limit.items() if level.limit else ():
+        for name, most in level.limit.items():
             amount = charge.amounts.get(name)
             if amount and level.used.get(name, 0) + amount > most:
                 return level, name

@@ -17,11 +17,12 @@ from tallyard.cli.output import print_json, progress
 from tallyard.errors import TallyardError
 from tallyard.formats.events import event_from
 from tallyard.kafka.connection import Connection
-from tallyard.kafka.open_loop import MOST_IN_FLIGHT, OpenLoop, Outcome, Planned, percentile
+from tallyard.kafka.open_loop import MOST_IN_FLIGHT, OpenLoop, Outcome, Planned
 from tallyard.kafka.reader import open_topic
 from tallyard.kafka.sender import Sender
 from tallyard.kafka.topics import partition_of
 from tallyard.model.events import Claim, InputEvent, NodeDown, NodeUp, Release
+from tallyard.percentiles import percentile
 from tallyard.simulation.synthetic import Churn, JsonEvent
 
 app = typer.Typer(add_completion=False)

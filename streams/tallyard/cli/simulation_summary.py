@@ -9,7 +9,8 @@ from tallyard.model.commands import AnyCommand, Reject
 from tallyard.model.quantities import UNIT
 from tallyard.model.record import Record
 from tallyard.model.resources import is_device_name
-from tallyard.simulation.outcome import Outcome, percentile
+from tallyard.percentiles import percentile
+from tallyard.simulation.outcome import Outcome
 from tallyard.simulation.pools import Pools
 
 _MOST_COMMANDS = 40

@@ -8,7 +8,6 @@ import asyncio
 from array import array
 from collections.abc import AsyncIterator, Callable, Iterable
 from itertools import islice
-from math import ceil
 from time import perf_counter
 from typing import NamedTuple
 
@@ -38,11 +37,6 @@ class Outcome(NamedTuple):
     """From the first send to the last answer."""
     waits_ms: "array[float]"
     """In the order of the answers."""
-
-
-def percentile(ordered: list[float], percent: float) -> float:
-    """By nearest rank, so it is always a wait that happened."""
-    return ordered[max(0, ceil(len(ordered) * percent / 100) - 1)]
 
 
 class OpenLoop:

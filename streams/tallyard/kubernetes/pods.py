@@ -18,9 +18,7 @@ from tallyard.model.quantities import MAX_AMOUNT
 from tallyard.model.values import MAX_NAME_LENGTH, excerpt
 
 
-def claim_event(
-    found: Object, cluster: Cluster, pool: str = "default", prebind: bool = False
-) -> Claim | None:
+def claim_event(found: Object, cluster: Cluster, pool: str = "default") -> Claim | None:
     """None for a pod that needs nothing: it has ended, or was deleted before it was bound.
 
     A bound pod is adopted. One that no node may take is `blocked`, with the reason. Raises
@@ -37,7 +35,6 @@ def claim_event(
             "resources": as_quantities({name: min(n, MAX_AMOUNT) for name, n in amounts.items()}),
             "role": pod.namespace,
             "priority": pod.spec.priority or 0,
-            "prebind": prebind,
             "host_ports": _host_ports(pod),
         }
         if pod.spec.node_name:
@@ -50,13 +47,6 @@ def claim_event(
             return checked(Claim, basics | {"blocked": str(reason)[:MAX_NAME_LENGTH]})
     except ValueError as error:
         raise Untranslatable("Pod", found, error) from None
-
-
-def resource_claim_names(found: Object) -> list[str]:
-    """The pod's ResourceClaims, in its namespace, as far as they have names yet."""
-    pod = view(found, Pod, "Pod")
-    names = (_claim_name(pod, reference) for reference in pod.spec.resource_claims)
-    return list(dict.fromkeys(filter(None, names)))
 
 
 def _adoption(pod: Pod, cluster: Cluster, basics: Object) -> Claim:

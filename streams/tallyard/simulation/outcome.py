@@ -1,8 +1,6 @@
 """What a simulation came to in one pool: counts, waits, and the work that revocation cost."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from math import ceil
 
 from tallyard.ledger.ledger import Ledger
 from tallyard.model.commands import Bind, Pending, Revoke, Unreserve
@@ -73,8 +71,3 @@ class Outcome:
             if claim.grant:
                 total.update((claim.grant.resources - claim.grant.scavenged).amounts)
         return total
-
-
-def percentile(ordered: Sequence[int], percent: float) -> int:
-    """By nearest rank, of values in rising order."""
-    return ordered[max(ceil(len(ordered) * percent / 100), 1) - 1]
