@@ -8,8 +8,10 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: install
 	@$(BIN)/tallyard demo
 
+# The kernels are compiled once here, and not by each process that runs tests.
 test: install
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup
+	@$(BIN)/python -c 'from tallyard.placement import warm_up; warm_up()'
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup --max-worker-restart 0
 
 check: install
 	$(BIN)/ruff check

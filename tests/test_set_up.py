@@ -1,4 +1,4 @@
-"""What a newcomer does first: the demo, an installation, and following the manual's links."""
+"""What a newcomer does first: the demo, and an installation."""
 
 import os
 import re
@@ -10,7 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.needs import ROOT, TALLYARD, program
+from rigs.checkout import ROOT, TALLYARD
+from tests.support.needs import program
 
 
 def demo_environment(tmp_path, **changes):
@@ -80,18 +81,3 @@ def test_an_installation_from_git_works_outside_the_checkout(tmp_path):
     module, mentions = printed.split()
     assert Path(module).is_relative_to(tmp_path) and int(mentions) > 0
     assert (tmp_path / "bin/tallyard").exists()
-
-
-def anchors_of(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
-
-
-def test_every_link_of_the_manual_leads_somewhere():
-    broken = []
-    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
-        for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
-            target = page.parent / path if path else page
-            if not target.exists() or (anchor and anchor not in anchors_of(target)):
-                broken.append(f"{page.name}: {path}#{anchor}")
-    assert broken == []

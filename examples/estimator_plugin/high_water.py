@@ -1,4 +1,4 @@
-"""An estimator and a QoS controller from outside Tallyard. docs/oversubscription.md uses them."""
+"""An estimator and a QoS controller from outside Tallyard. docs/plugins.md uses them."""
 
 import json
 from collections.abc import Iterator

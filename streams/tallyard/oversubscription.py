@@ -2,7 +2,7 @@
 
 Amounts are whole thousandths of a resource's unit, and times are milliseconds. Answers must
 follow from the arguments and from saved state alone, or rounds cannot be decided again.
-See docs/oversubscription.md.
+See docs/plugins.md.
 """
 
 from collections.abc import Iterable, Mapping

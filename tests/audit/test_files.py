@@ -129,6 +129,13 @@ def test_the_rules_hold_for_any_version(forged, words):
     assert words in fault.reason
 
 
+def test_the_release_that_can_decide_an_older_engines_rounds_is_named(monkeypatch):
+    monkeypatch.setattr("tallyard.audit.decisions.ENGINE_VERSION", 99)
+    verdict = audit_records(resealed([replace(record, engine=1) for record in history()]))
+    [detail] = [check.detail for check in verdict.checks if check.name == "decisions"]
+    assert detail.endswith("audit them with Tallyard 0.1.0 (commit 25d0d85)")
+
+
 def test_deciding_goes_on_after_another_versions_rounds():
     records = resealed(changed(history(), 2, engine=ENGINE_VERSION + 1))
     assert outcomes(audit_records(records))["decisions"] == "partial"

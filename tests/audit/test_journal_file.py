@@ -11,7 +11,6 @@ import pytest
 
 from tallyard.audit.files import audit_files, audit_records
 from tallyard.errors import TallyardError
-from tallyard.formats import journal_avro
 from tallyard.formats.journal_file import read_journal, write_journal
 from tallyard.formats.json_form import record_from_json, to_json
 from tests.support.journals import random_rounds, resealed, rounds, saved, tallyard
@@ -66,7 +65,7 @@ def test_other_codecs_are_read_but_not_beyond_the_limit(tmp_path, monkeypatch, c
     path = saved(tmp_path / "j.avro", records)
     path.write_bytes(repacked(path, codec, PACKERS[codec]))
     assert list(read_journal(path)) == records
-    monkeypatch.setattr(journal_avro, "MAX_BLOCK_BYTES", 2000)
+    monkeypatch.setattr("tallyard.formats.avro_container.MAX_BLOCK_BYTES", 2000)
     with pytest.raises(TallyardError, match="block 1: damaged Avro"):
         list(read_journal(path))
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pytest
 from msgspec.structs import replace
 
+from rigs.kafka import flags, new_connection
 from tallyard.audit import archived_inputs, cursor
 from tallyard.audit.topics import audit_topics
 from tallyard.audit.verdict import Check
@@ -18,9 +19,8 @@ from tallyard.kafka.connection import Connection
 from tallyard.kafka.inputs import read_input
 from tallyard.kafka.topics import ensure_topics
 from tests.kafka.helpers import HOME, PARTITIONS, claim, messages, produce
+from tests.kafka.recorded import record_run
 from tests.support.journals import resealed, tallyard, tallyard_json
-from tests.support.kafka import flags, new_connection
-from tests.support.recorded import record_run
 
 EVERY_COMMAND = "9 commands on the topic, exactly the journal's"
 
@@ -201,7 +201,7 @@ def test_inputs_of_archived_rounds_are_compared_too(kafka, tmp_path, monkeypatch
     with monkeypatch.context() as patch:
         patch.setattr(archived_inputs, "read_input", relabelled)
         assert named(audit_topics(kafka, archives)) == ("inputs", "default", 1)
-    monkeypatch.setattr(archived_inputs, "source_of", lambda message: (message.topic, 9, 9))
+    monkeypatch.setattr(archived_inputs, "source_of", lambda _, message: (message.topic, 9, 9))
     assert "an input was lost" in audit_topics(kafka, archives).fault.reason
 
 

@@ -1,4 +1,4 @@
-"""Writes what this version stores, for every later one to open.
+"""Writes what this version stores, for every later one to open, and releases its schemas.
 
 python -m tests.compatibility.record FOLDER
 """
@@ -10,14 +10,15 @@ from base64 import b64encode
 from pathlib import Path
 
 from tallyard.engine import Engine
-from tallyard.formats import wire
+from tallyard.formats import release, wire
 from tallyard.formats.events import event_from
 from tallyard.formats.journal_file import write_journal
 from tallyard.formats.journal_topic import Checkpoint, Snapshot, pack, split
 from tallyard.ledger.snapshot import dump
 from tallyard.model.events import Invalid
 from tests.support.device_pool import DRIVER, device, request, wish
-from tests.support.rounds import claim, node
+from tests.support.jobs import cancel, exits, job
+from tests.support.rounds import GPU, claim, node
 from tests.support.workload import Workload
 
 SEEDS, ROUNDS, SAVED_AFTER = range(6), 80, 60
@@ -32,6 +33,23 @@ RARE = [
     {"type": "usage", "node": "dra", "claims": {"pod": {"cpu": 1}}},
     {"type": "claim", "claim": "invalid", "resources": {"cpu": -1}},
 ]
+
+
+LAB = [
+    [node(f"n{n}", {GPU: 2, "ports": [[100, 102]]}, address=f"10.0.0.{n}") for n in (1, 2, 3)],
+    [{"type": "sender", "name": "ada", "roles": ["*"]}],
+    [claim("mine", {GPU: 1}, id="once", sender="ada")] * 2,
+    [{"type": "budget", "group": "web", "revocations": 1}],
+    [claim("web", {GPU: 1}, groups=["web"], apart=[{"group": "web"}])],
+    [{"type": "regroup", "claim": "mine", "groups": ["web"]}],
+    job("pair", nodes=2, port_count=1),
+    job("array", indexes=range(3), terms={"max_running": 1}),
+    [exits("array_0", 3)],
+    [exits("pair.0", 1)],
+    [cancel("array", index=2)],
+    [exits("pair.1")],
+]
+"""Senders, groups and jobs, which the random histories lack."""
 
 
 def facts_of(ledger):
@@ -63,9 +81,20 @@ def history(seed):
     return records, saved, engine.ledger
 
 
+def lab_history():
+    engine, records = Engine("lab"), []
+    for number, events in enumerate(LAB):
+        if number == len(LAB) - 2:
+            saved = dump(engine.ledger)
+        read = [event_from(event | {"pool": "lab"}) for event in events]
+        records.append(engine.round(1000 * number, read))
+    return records, saved, engine.ledger
+
+
 def main(folder):
     folder.mkdir()
-    histories = [history(seed) for seed in SEEDS]
+    release.keep_changed_schemas()
+    histories = [*map(history, SEEDS), lab_history()]
     records = [record for found, _, _ in histories for record in found]
     write_journal(folder / "journal.avro", records)
     write_journal(folder / "journal.jsonl.gz", records)

@@ -7,24 +7,25 @@ from pathlib import Path
 
 import pytest
 
+from tallyard.audit.releases import ENGINES
 from tallyard.engine import Engine
-from tallyard.formats import wire
+from tallyard.formats import journal_topic, release, wire
 from tallyard.formats.events import read_event
 from tallyard.formats.journal_file import read_journal
 from tallyard.formats.journal_topic import join, unpack
 from tallyard.ledger import snapshot
 from tallyard.ledger.invariants import check_ledger
 from tallyard.model.events import Invalid
-from tallyard.model.record import FORMAT_VERSION
+from tallyard.model.record import ENGINE_VERSION, FORMAT_VERSION
 from tests.compatibility.record import facts_of
 from tests.support.journals import tallyard_json
 
 HERE = Path(__file__).parent
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=sorted(path.name for path in HERE.glob("format-*")))
 def folder(request):
-    return HERE / f"format-{request.param}"
+    return HERE / request.param
 
 
 def topic(folder, name):
@@ -53,6 +54,24 @@ def test_the_topics_messages_are_those_of_the_journal(folder):
     events = [event for record in records for event in record.events if type(event) is not Invalid]
     assert [*map(read_event, topic(folder, "input"))] == events
     assert unpack(*topic(folder, "checkpoint")).offsets == {"claims": len(records)}
+
+
+def test_what_uses_nothing_newer_is_written_as_that_release_wrote_it(folder):
+    for value in topic(folder, "input"):
+        assert wire.encode(read_event(value)) == value
+    rounds = [*map(wire.encode_round, read_journal(folder / "journal.avro"))]
+    assert [whole for whole, _ in rounds] == [join([unpack(v)]) for v in topic(folder, "journal")]
+    assert [value for _, commands in rounds for value in commands] == topic(folder, "commands")
+
+
+def test_no_schema_changes_once_its_format_is_recorded():
+    if journal_topic.FORMAT > 1 and (HERE / f"format-{journal_topic.FORMAT}").exists():
+        assert release.unreleased() == [], "raise the formats: see docs/compatibility.md"
+
+
+def test_a_later_engine_is_marked_and_each_earlier_one_has_its_release():
+    assert ENGINE_VERSION == 1 or FORMAT_VERSION > 1, "the first release's audit must refuse it"
+    assert {*range(1, ENGINE_VERSION)} <= ENGINES.keys()
 
 
 def test_a_snapshot_and_the_rounds_after_it_give_the_ledger(folder):

@@ -10,7 +10,7 @@ from tallyard.console.api import Api
 MODULES = ("tallyard.client", "tallyard.plugins", "tallyard.oversubscription")
 INTERNAL = {
     "CommandStream": "__init__ next_fetched",
-    "Connection": "topic addresses client_settings started start explained",
+    "Connection": "topic sender_topic addresses client_settings started start explained",
     "Oversubscription": "fixed_supply covered",
 }
 """Methods that other modules of the package call. They are not promised."""

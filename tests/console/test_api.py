@@ -75,7 +75,7 @@ async def test_a_claim_has_only_the_history_up_to_the_moment(console):
     assert await steps() == (["claim", "bind", "release"], False, False)
     assert await steps(at="2") == (["claim", "bind"], True, False)
     assert "names no claim" in await console.error(404, "claim", pool="default", name=ENDED, at="1")
-    decided = await console.get("decisions", pool="default", at="5", limit=2)
+    decided = await console.get("decisions", pool="default", limit=2)  # Two claims wait.
     assert {step["message"]["claim"] for step in decided["steps"]} == {FIRM, LENT}
 
 

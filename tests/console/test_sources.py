@@ -3,19 +3,22 @@
 import asyncio
 import codecs
 import json
+import socket
 import subprocess
 import urllib.request
 
 import pytest
 
+from rigs.checkout import TALLYARD
+from rigs.kafka import new_connection
+from rigs.waiting import PATIENCE_SECONDS, wait_for
+from tallyard.console import pulse
 from tallyard.console.feed import Feed
 from tallyard.kafka.archive import archive
 from tallyard.kafka.journal import read_snapshots
 from tallyard.kafka.reader import open_topic
 from tests.console.serving import console_of
-from tests.kafka.helpers import HOME, claim, eventually, node, produce, running
-from tests.support.kafka import PATIENCE_SECONDS, wait_for
-from tests.support.needs import TALLYARD
+from tests.kafka.helpers import HOME, claim, eventually, never_time_out, node, produce, running
 
 pytestmark = pytest.mark.xdist_group("console")
 
@@ -128,3 +131,20 @@ async def test_it_follows_topics_that_come_later_and_are_trimmed(kafka, tmp_path
             assert (await console.get("nodes", at=span["first"]["round"]))["pool"] == "default"
             if files:
                 assert span["first"]["round"] == 1
+
+
+async def test_brokers_that_hang_are_away_before_the_client_gives_up(monkeypatch):
+    never_time_out(monkeypatch)
+    monkeypatch.setattr(pulse, "PATIENCE_SECONDS", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        watcher = pulse.Pulse(new_connection(f"127.0.0.1:{silent.getsockname()[1]}"))
+
+        async def is_away():
+            return watcher.away == "brokers"
+
+        watching = asyncio.create_task(watcher.run())
+        try:
+            await eventually(is_away)
+        finally:
+            watching.cancel()
+            await asyncio.wait([watching])

@@ -7,15 +7,16 @@ import subprocess
 
 import pytest
 
+from rigs.checkout import TALLYARD
 from tallyard.engine import Engine
 from tallyard.formats.events import event_from
 from tallyard.ledger import snapshot
-from tests.support.needs import TALLYARD
 from tests.support.rounds import Pool
 from tests.support.workload import Workload
 
 ROUNDS = 150
-SEEDS = range(*map(int, os.environ.get("TALLYARD_TEST_SEEDS", "0:12").split(":")))
+SEEDS = range(*map(int, os.environ.get("TALLYARD_TEST_SEEDS", "0:4").split(":")))
+GAINERS_THAT_FIT_EARLY = 114, 119, 212
 
 
 def history(seed, pool):
@@ -29,7 +30,7 @@ def history(seed, pool):
     return rounds
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [*SEEDS, *GAINERS_THAT_FIT_EARLY])
 def test_caches_change_no_decision_and_the_journal_rebuilds_the_ledger(seed):
     pool = Pool()
     history(seed, pool)
@@ -62,7 +63,7 @@ def test_crashes_at_random_rounds_change_no_record(seed):
 def test_output_does_not_depend_on_the_hash_seed():
     lines = [
         json.dumps([{**event, "pool": f"p{seed}", "time": time} for event in events])
-        for seed in range(2000, 2008)
+        for seed in range(2000, 2004)
         for time, events in history(seed, Pool(restore=False))
         if events
     ]

@@ -34,6 +34,51 @@ def test_an_accept_beyond_its_offer_binds_nothing_and_counts_as_a_decline(pool):
     assert not pool.ledger.claims
 
 
+@pytest.mark.parametrize("is_known", [False, True])
+def test_an_accept_in_the_round_of_a_window_is_rejected_and_not_bound_elsewhere(pool, is_known):
+    offer = pool.subscribe("f", "ml").one("offer")
+    window = {"type": "window", "window": "w", "nodes": ["n"], "from": 100}
+    pool.node("other", {"cpu": 4})
+    if is_known:
+        pool.send(window)
+    accept = answer("accept", offer, claims=[task("a", {"cpu": 1})])
+    commands = pool.send(accept, *[window] * (not is_known), time=100)
+    assert "window 'w'" in commands.one("reject")["reason"]
+    assert not pool.ledger.claims
+
+
+@pytest.mark.parametrize("is_known", [False, True])
+@pytest.mark.parametrize(("booked_for", "tier"), [("eng", "firm"), ("ads", "lent")])
+def test_a_booking_that_lets_an_accept_in_does_not_reject_it(pool, is_known, booked_for, tier):
+    offer = pool.subscribe("f", "eng/ml").one("offer")
+    window = {"type": "window", "window": "w", "nodes": ["n"], "from": 100, "role": booked_for}
+    if is_known:
+        pool.send(window)
+    accept = answer("accept", offer, claims=[task("a", {"cpu": 1}, tier=tier)])
+    pool.send(accept, *[window] * (not is_known), time=100).one("bind", node="n", tier=tier)
+
+
+@pytest.mark.parametrize(
+    ("period", "answered"),
+    [({"from": 10**9}, "bind"), ({"from": 0, "until": 50}, "bind"), ({"from": 2000}, "reject")],
+)
+def test_a_window_rejects_an_accept_only_if_a_claim_would_run_into_it(pool, period, answered):
+    offer = pool.subscribe("f", "ml").one("offer")
+    accept = answer("accept", offer, claims=[task("a", {"cpu": 1}, max_run_ms=1000)])
+    window = {"type": "window", "window": "w", "nodes": ["n"], **period}
+    pool.send(accept, window, time=100).one(answered)
+
+
+def test_no_firm_offer_stays_open_once_the_reservation_that_met_a_guarantee_is_offered():
+    pool = Pool()
+    pool.node("open", {"cpu": 2})
+    pool.node("kept", {"cpu": 2}, reservations={"eng": {"cpu": 2}})
+    pool.role("eng/ml", guarantee={"cpu": 2})
+    pool.subscribe("f", "eng/web")
+    assert [offer.node for offer in pool.ledger.offers.values()] == ["kept"]
+    assert pool.tick(1) == []
+
+
 def test_a_declined_node_goes_to_the_next_framework_and_revive_forgets_declines(pool):
     offer = pool.subscribe("f", "a").one("offer")
     pool.subscribe("g", "b")
@@ -83,6 +128,16 @@ def test_an_offer_that_could_no_longer_be_made_is_rescinded(pool, event):
     pool.send(event).one("rescind", offer=offer["offer"])
 
 
+def test_an_offer_is_rescinded_when_a_guarantee_loses_another_node_of_its_model():
+    pool = Pool()
+    for name in ("new-1", "new-2", "old"):
+        pool.node(name, {GPU: 4}, labels={"model": name[:3]})
+    pool.role("llm", guarantee={GPU: 4}, selector={"model": "new"})
+    offers = {each["node"]: each["offer"] for each in pool.subscribe("f", "a").of("offer")}
+    assert offers.keys() == {"new-1", "old"}
+    pool.send({"type": "node_drain", "node": "new-2"}).one("rescind", offer=offers["new-1"])
+
+
 def test_claims_stay_charged_to_a_role_that_their_framework_drops(pool):
     offer = pool.subscribe("f", "a").one("offer")
     pool.send(answer("accept", offer, claims=[task("t", {"cpu": 3})]))
@@ -130,3 +185,13 @@ def test_shares_in_an_accept_open_no_more_devices_than_were_offered(shares, kind
     pool.subscribe("g", "b").one("offer", resources={GPU: 2})
     claims = {f"c{i}": {GPU: share} for i, share in enumerate(shares)}
     assert pool.send(accepting(offer, **claims)).kinds == kinds
+
+
+def test_an_offer_has_its_nodes_labels_for_a_framework_that_asks():
+    pool = Pool()
+    pool.node("n1", {"cpu": 1}, labels={"rack": "r1"})
+    assert "labels" not in pool.subscribe("old", "a").one("offer")
+    pool.send({"type": "unsubscribe", "framework": "old"})
+    assert pool.subscribe("new", "a", capabilities=["labels"]).one("offer")["labels"] == {
+        "rack": "r1"
+    }

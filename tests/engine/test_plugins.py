@@ -2,9 +2,9 @@
 
 import pytest
 
+from rigs.checkout import ROOT
 from tallyard.plugins import Plugin
 from tests.support.journals import saved, tallyard
-from tests.support.needs import ROOT
 from tests.support.packages import as_installed
 from tests.support.rounds import GPU, Pool, claim
 

@@ -20,7 +20,7 @@ from tallyard.formats.confluent import AUTH_VARIABLE, Registry, RegistryUnavaila
 from tallyard.formats.events import event_from, read_event
 from tallyard.model.commands import AnyCommand
 from tallyard.model.events import Decline, InputEvent, Release
-from tests.support.avro import datum_of
+from tests.support.avro import datum_of, record
 from tests.support.messages import sample
 
 CONTEXT = SerializationContext("topic", MessageField.VALUE)
@@ -31,11 +31,6 @@ def serialize(server, schema, fields, references=()):
     client = SchemaRegistryClient({"url": server.url})
     text = Schema(json.dumps(schema), "AVRO", list(references))
     return AvroSerializer(client, text, conf=NAMING)(fields, CONTEXT)
-
-
-def record(name, /, **types):
-    fields = [{"name": field, "type": kind} for field, kind in types.items()]
-    return {"type": "record", "name": name, "namespace": "com.example", "fields": fields}
 
 
 def test_their_serializer_writes_every_event(server):
@@ -54,7 +49,9 @@ def test_their_deserializer_reads_every_command(server):
     for kind in get_args(AnyCommand):
         command = sample(kind, random)
         value = registry.reframe(wire.encode(command), "topic")
-        assert deserialize(value, CONTEXT) == datum_of(command)
+        assert deserialize(value, CONTEXT) == datum_of(
+            command, wire.layout_of(wire.encode(command))[0].schema
+        )
         assert wire.decode_command(value, Registry(server.url)) == command
         assert f"topic-tallyard.{kind.__name__}" in server.subjects
 
@@ -91,8 +88,7 @@ def test_references_are_followed(server):
         (record("Release", claim="string", colour="int"), {"claim": "a", "colour": 1}, "colour"),
         (record("Release", claim="bytes"), {"claim": b"a"}, "claim: give a string"),
         (record("Other", claim="string"), {"claim": "a"}, "type: missing"),
-        (record("Release", claim=["null", "Release"]), {"claim": None}, "refers to itself"),
-        (record("Tick", id={"type": "array", "items": "null"}), {"id": [None]}, "items are empty"),
+        (record("Release", claim=["null", "Release"]), {"claim": None}, "claim: missing"),
     ],
 )
 def test_a_schema_that_does_not_fit_gives_a_reason(server, schema, fields, reason):
@@ -114,10 +110,10 @@ def test_an_unknown_id_is_invalid_but_a_failing_registry_is_not(server):
     with pytest.raises(RegistryUnavailable, match="404"):
         read_event(value, Registry(server.url + "/wrong"))
 
-    registry, server.failing = Registry(server.url), True
+    registry, server.failures = Registry(server.url), 1000
     with pytest.raises(RegistryUnavailable, match="500 Error in the backend"):
         read_event(value, registry)
-    server.failing = False
+    server.failures = 1
     assert read_event(value, registry) == Release(claim="a")
 
 

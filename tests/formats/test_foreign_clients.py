@@ -9,8 +9,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.support.kafka import PATIENCE_SECONDS, run_tallyard, wait_for
-from tests.support.needs import ROOT, program
+from rigs.checkout import ROOT
+from rigs.waiting import PATIENCE_SECONDS, wait_for
+from tests.support.kafka import run_tallyard
+from tests.support.needs import program
 
 PAGE = (ROOT / "docs/producers-and-consumers.md").read_text()
 

@@ -1,19 +1,21 @@
 """The schemas against the model, and against every version that was released."""
 
 import json
+from functools import cache
+from typing import get_args
 
 import avro.schema
 import pytest
 from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibilityType
 from msgspec import NODEFAULT, inspect
 
-from tallyard.formats import reference, release, schemas, wire
-from tallyard.formats.avro_writer import model_types
-from tallyard.formats.events import read_event
+from tallyard.formats import reference, release, schemas
+from tallyard.formats.avro.writer import model_types
 from tallyard.formats.json_form import to_json
-from tallyard.model.events import Claim, InputEvent
-from tallyard.model.resources import Resources
-from tests.support.avro import by_fastavro
+from tallyard.model.commands import AnyCommand, Command
+from tallyard.model.event import Event
+from tallyard.model.events import InputEvent, JournalEvent
+from tallyard.model.notes import AnyNote, Note
 
 
 def fields_of(schema):
@@ -24,14 +26,6 @@ def reads(reader, writer):
     pair = (avro.schema.parse(json.dumps(schema)) for schema in (reader, writer))
     verdict = ReaderWriterCompatibilityChecker().get_compatibility(*pair)
     return verdict.compatibility is SchemaCompatibilityType.compatible
-
-
-def records_in(schema):
-    if isinstance(schema, dict) and schema.get("type") == "record":
-        yield schema
-    if isinstance(schema, dict | list):
-        for part in schema.values() if isinstance(schema, dict) else schema:
-            yield from records_in(part)
 
 
 def defaults_of(record):
@@ -73,13 +67,31 @@ def test_every_whole_number_of_an_event_fits_a_long():
     assert unbounded(inspect.type_info(InputEvent), "") == []
 
 
-def test_todays_schemas_are_released():
-    assert release.unreleased() == [], "run `python -m tallyard.formats.release`"
+def test_every_message_class_is_in_its_union_and_has_its_file():
+    def kinds(base):
+        return {k for one in base.__subclasses__() for k in (one, *kinds(one)) if _is_message(k)}
+
+    record = fields_of(schemas.by_name()["Record"])
+    for field, base, union in (
+        ("events", Event, JournalEvent),
+        ("commands", Command, AnyCommand),
+        ("notes", Note, AnyNote),
+    ):
+        assert kinds(base) == {*get_args(union)}, f"add it to the union of the model's {field}"
+        listed = record[field]["type"]["items"]
+        assert {*listed} == {kind.__name__ for kind in kinds(base)}, "add it to record.avsc"
+    for folder, union in (("events", InputEvent), ("commands", AnyCommand)):
+        stems = {path.stem for path in schemas.ROOT.glob(f"{folder}/*.avsc")}
+        assert stems == {kind.__struct_config__.tag for kind in get_args(union)}
+
+
+def _is_message(kind):
+    return kind.__module__.startswith("tallyard.") and not kind.__subclasses__()
 
 
 def test_the_message_reference_is_current():
     page = reference.PAGE.read_text("utf-8")
-    assert page == reference.refreshed(page), "run `python -m tallyard.formats.release`"
+    assert page == reference.refreshed(page), "run `python -m tallyard.formats.reference`"
     stale = page.replace("| `grace_ms` |", "| `grace` |")
     assert stale != page == reference.refreshed(stale)
     for schema in schemas.sources().values():
@@ -90,13 +102,29 @@ def test_the_message_reference_is_current():
 def test_a_released_schema_can_still_be_read(version):
     old, new = schemas.released()[version], schemas.standalone(version.partition(".")[0])
     assert reads(new, old)
-    header = wire.SINGLE_OBJECT + avro.schema.parse(json.dumps(old)).fingerprint()
-    assert wire.layout_of(header)[0].schema["name"] == old["name"]
-    for record in records_in(old):
-        # Avro allows both changes; but a dropped field is refused, and a default is in the hash.
-        today = schemas.by_name()[record["name"]]
+    for name, record in schemas.records(old).items():
+        # Avro allows these changes; but a dropped field is refused, a default is in the hash,
+        # and the writer of an old schema counts on each field's type.
+        today = schemas.by_name()[name]
         assert {*fields_of(record)} <= {*fields_of(today)}
         assert defaults_of(record).items() <= defaults_of(today).items()
+        for field in record["fields"]:
+            assert keeps_type(field["type"], fields_of(today)[field["name"]]["type"]), field["name"]
+
+
+def keeps_type(old, new):
+    """A list of messages may gain some; no other type changes."""
+    if isinstance(old, list) and isinstance(new, list):
+        grows = all(isinstance(one, str) and one in model_types() for one in new)
+        return (grows or len(old) == len(new)) and all(
+            any(keeps_type(a, b) for b in new) for a in old
+        )
+    if isinstance(old, dict) and old["type"] == "record":
+        return old["name"] == new
+    if isinstance(old, dict) and isinstance(new, dict) and old["type"] == new["type"] != "enum":
+        inner = "items" if old["type"] == "array" else "values"
+        return keeps_type(old[inner], new[inner])
+    return old == new
 
 
 def test_the_check_finds_a_change_that_breaks_readers():
@@ -104,19 +132,16 @@ def test_the_check_finds_a_change_that_breaks_readers():
     needed = {"name": "why", "type": "string"}
     assert reads(old | {"fields": [*old["fields"], needed | {"default": ""}]}, old)
     assert not reads(old | {"fields": [*old["fields"], needed]}, old)
+    assert not keeps_type("long", ["long", "double"])
+    assert not keeps_type(["null", "long"], ["null", "long", "string"])
 
 
-def test_an_earlier_version_is_read_by_its_fingerprint(tmp_path, monkeypatch):
+def test_a_changed_schema_is_kept_as_the_next_version(tmp_path, monkeypatch):
     today = schemas.standalone("claim")
-    kept = [fields_of(today)[name] for name in ("type", "claim", "priority", "resources")]
-    earlier = today | {"fields": kept}
-    (tmp_path / "claim.v1.avsc").write_text(json.dumps(earlier))
+    (tmp_path / "claim.v1.avsc").write_text(json.dumps(today | {"fields": today["fields"][:-1]}))
     monkeypatch.setattr(schemas, "RELEASED", tmp_path)
-    monkeypatch.setattr(wire, "_released", wire._released.__wrapped__)
-
-    value = by_fastavro(earlier, claim="a", priority=3, resources={"cpu": 2})
-    assert read_event(value) == Claim(claim="a", priority=3, resources=Resources.of({"cpu": 2000}))
-
+    monkeypatch.setattr(schemas, "released", cache(schemas.released.__wrapped__))
+    assert "claim" in release.unreleased()
     release.keep_changed_schemas()
     assert json.loads((tmp_path / "claim.v2.avsc").read_text()) == today
     assert release.unreleased() == []

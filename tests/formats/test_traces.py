@@ -6,10 +6,11 @@ from collections import Counter
 
 import pytest
 
+from rigs.checkout import TALLYARD
 from tallyard.errors import TallyardError
 from tallyard.formats import traces
 from tallyard.formats.traces import GPU, MODEL_LABEL
-from tests.support.needs import TALLYARD, shared_path
+from tests.support.needs import shared_path
 
 NODES = "sn,cpu_milli,memory_mib,gpu,model\nn1,32000,1024,0,\nn2,96500,2048,8,T4\n"
 PODS = """\

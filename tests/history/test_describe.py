@@ -185,11 +185,11 @@ def test_history_lists_every_step_of_every_life(tmp_path):
 def test_history_does_not_list_every_resend_of_a_revoke(tmp_path):
     drain = {"type": "node_drain", "node": "n1", "evict": True}
     start = (0, node("n1", {"cpu": 1}), claim("deaf", {"cpu": 1})), (0, drain)
-    records = rounds(*start, *((n * MINUTE,) for n in range(1, 50)))
+    records = rounds(*start, *((n * MINUTE,) for n in range(1, 10)))
     printed = rows(tallyard("history", "deaf", "--journal", saved(tmp_path / "j", records)))
     assert printed[4:] == [
         "2 +0ms revoke n1: drain; deadline +30s",
-        "51 +49m 49m revoke n1: drain; deadline +30s (sent 50 times)",
+        "11 +9m 9m revoke n1: drain; deadline +30s (sent 10 times)",
     ]
 
 

@@ -1,5 +1,4 @@
-from tallyard.cli.output import human_command
-from tallyard.cli.show.parts import device_numbers
+from tallyard.formats.human import device_numbers, human_command
 from tests.support.device_pool import DevicePool, request, wish
 from tests.support.rounds import GPU, Pool
 

@@ -2,8 +2,9 @@ import pytest
 
 from tallyard.history.explanation import explain
 from tallyard.history.journal import Journal
-from tallyard.history.steps import claim_history
+from tallyard.history.steps import Subject, claim_history
 from tallyard.ledger.ledger import Ledger
+from tallyard.ledger.restore import restore
 from tallyard.ledger.snapshot import dump
 from tests.support.journals import (
     MINUTE,
@@ -99,7 +100,7 @@ ON_EACH_PAIR = [
         ),
         (
             [health(n, False) for n in range(3)], {},
-            "capacity", f"A `device_health` that a failed {GPU} is mended, on n1.",
+            "capacity", f"A `device_health` that a failed {GPU} is mended, for n1.",
             [health(0, True)], {},
         ),
         (
@@ -169,12 +170,63 @@ def test_every_claim_of_a_rich_history_is_explained_and_nothing_changes(tmp_path
         found = explain(ledger, name)
         if waiting.spec.adopt is None:
             assert sum(test.nodes for test in found.tests) == len(ledger.nodes)
-        if waiting.spec.gang is None and waiting.due is None and waiting.hold is None:
+        if waiting.spec.gang is None and waiting.retry_at is None and waiting.hold is None:
             assert "fits" not in [test.test for test in found.tests], name
         assert found.remedies, found
     assert dump(ledger) == before
     journal = Journal(files=(saved(tmp_path / "j", records),))
     named = {getattr(command, "claim", None) for r in records for command in r.commands} - {None}
     for name in sorted(named)[:: len(named) // 5]:
-        found = explain(ledger, name, claim_history(records, name).steps, journal.before)
+        found = explain(ledger, name, claim_history(records, Subject(name)).steps, journal.before)
         assert found.summary.startswith("It ")
+
+
+TAINTED = {"taints": [{"key": "team", "effect": "NoSchedule"}]}
+LIMITED = {"type": "role", "role": "*", "limit": {GPU: 2}}
+
+
+@pytest.mark.parametrize(
+    ("setting", "asked", "remedies"),
+    [
+        ([node("a", {GPU: 4}, **TAINTED)], {GPU: 8}, ["Add a node that is large enough."]),
+        (
+            [node("a", {GPU: 4}, **TAINTED), node("b", {GPU: 2, "cpu": 1})],
+            {GPU: 8, "cpu": 2},
+            [
+                f"Add a matching node with enough {GPU} and cpu, "
+                f"or ask for at most 2 {GPU} and at most 1 cpu."
+            ],
+        ),
+        (
+            [node("a", {GPU: 4}, **TAINTED), node("b", {GPU: 8}, **TAINTED)],
+            {GPU: 8},
+            ["A toleration of team, for b."],
+        ),
+        (
+            [node("a", {GPU: 8}, **TAINTED), {"type": "node_drain", "node": "a"}, LIMITED],
+            {GPU: 8},
+            [
+                "End the drain or window, and a toleration of team, for a.",
+                f"And then: Raise the limit of role * to 8 {GPU}.",
+            ],
+        ),
+    ],
+)
+def test_only_advice_that_would_let_it_run_is_given(setting, asked, remedies):
+    ledger = restore((), rounds((0, *setting, claim("c", asked))))["default"]
+    assert explain(ledger, "c").remedies == remedies
+
+
+@pytest.mark.parametrize("others", [[], [role("ml", guarantee={GPU: 1})]])
+def test_a_claim_that_revoked_names_its_victims_until_it_waits_again(why, others):
+    """With a guarantee in the pool, a borrower's hold is dropped just before its bind."""
+    wanted = claim("x", {GPU: 4}, tier="lent", priority=1)
+    life = [[ONE, *others], claim("low", {GPU: 4}, tier="lent"), wanted, release("low")]
+    assert why(*life, release("x"))["because"][:2] == [
+        "To make room for it, the pool revoked low on n1 (priority).",
+        "It took the room that revoked claims freed on n1.",
+    ]
+    assert why(*life, release("x"), wanted, release("x"))["because"][:2] == [
+        "Its turn came in the fair order; no guarantee or reservation covers it.",
+        "It was the only node that could take it.",
+    ]

@@ -5,17 +5,17 @@ import shlex
 
 import pytest
 
+from rigs.checkout import ROOT
 from tests.support.journals import rows, tallyard
-from tests.support.needs import ROOT
 
-EXAMPLES = re.findall(
-    r"(?s)```console\n\$ tallyard ([^\n]*)\n(.*?)```", (ROOT / "docs/history.md").read_text()
-)
+PAGES = "".join((ROOT / "docs" / page).read_text() for page in ("inspecting.md", "simulation.md"))
+EXAMPLES = re.findall(r"(?s)```console\n\$ tallyard ([^\n]*)\n(.*?)```", PAGES)
 
 
 @pytest.mark.parametrize(("command", "shown"), EXAMPLES, ids=[command for command, _ in EXAMPLES])
 def test_example(tmp_path, monkeypatch, command, shown):
     monkeypatch.chdir(tmp_path)
     journal = tallyard("simulate", ROOT / "examples/night.jsonl", "--json")
-    (tmp_path / "journal.jsonl").write_text(journal)
+    records = re.findall(r"^{.*\n", journal, re.M)  # A first run also says that it compiles.
+    (tmp_path / "journal.jsonl").write_text("".join(records))
     assert rows(tallyard(*shlex.split(command))) == rows(shown)

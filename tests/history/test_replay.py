@@ -3,7 +3,8 @@ import pytest
 from tallyard.errors import TallyardError
 from tallyard.history.comparison import compare
 from tallyard.history.journal import Journal
-from tests.support.journals import HOUR, random_rounds, rounds, rows, saved, tallyard
+from tallyard.history.trial import Trial, read_settings
+from tests.support.journals import HOUR, random_rounds, rounds, rows, saved, tallyard, tallyard_json
 from tests.support.rounds import GPU, ack, claim, node, release
 
 SPREAD = {"type": "pool", "placement": "spread"}
@@ -11,7 +12,8 @@ TWO_NODES = (0, SPREAD, node("n1", {GPU: 2}), node("n2", {GPU: 2}))
 
 
 def compared(tmp_path, records, **changed):
-    [found] = compare(Journal(files=(saved(tmp_path / "j", records),)), changed)
+    trial = Trial(read_settings(changed))
+    [found] = compare(Journal(files=(saved(tmp_path / "j", records),)), trial)
     return found
 
 
@@ -128,3 +130,58 @@ def test_where_a_replay_cannot_be_exact_the_change_is_set_against_an_unchanged_o
 def test_a_bad_setting_is_refused_before_anything_is_read(tmp_path, setting, words):
     with pytest.raises(TallyardError, match=words):
         tallyard("replay", "--journal", tmp_path / "absent", "--set", setting)
+
+
+@pytest.fixture
+def with_policy(tmp_path):
+    """`ads` fills the node, but for its limit, an hour before `ml` asks for half of it."""
+    limit = {"type": "role", "role": "ads", "limit": {GPU: 4}}
+    records = rounds(
+        (0, node("n1", {GPU: 4}), limit),
+        (0, *(claim(name, {GPU: 2}, role="ads") for name in "abc")),
+        (HOUR, limit, claim("train", {GPU: 2}, role="ml")),
+        (2 * HOUR, node("n2", {GPU: 4})),
+        (3 * HOUR, release("train"), release("a")),
+        (9 * HOUR, release("b"), release("c")),
+    )
+    journal = saved(tmp_path / "j", [*records, *rounds((0, node("n1", {GPU: 1})), pool="other")])
+
+    def arguments(text):
+        (tmp_path / "policy.yaml").write_text(text)
+        return "replay", "--journal", journal, "--policy", tmp_path / "policy.yaml"
+
+    return arguments
+
+
+def test_a_policy_holds_throughout_and_each_roles_waits_are_compared(with_policy):
+    printed = rows(tallyard(*with_policy(f"roles: {{ads: {{limit: {{{GPU}: 2}}}}}}")))
+    assert printed[0] == "Pool default, +0ms to +9h, replayed with 1 role of the policy"
+    assert printed[-4:] == [
+        "By role recorded -> replayed",
+        "role bound waiting mean wait p99 wait device-hours revoked",
+        "ads 3 -> 2 0 -> 1 1h -> 1h 30m 3h 36.0 -> 18.0 0",
+        "ml 1 0 1h -> 0ms 1h -> 0ms 2.000 0",
+    ]
+
+
+def test_roles_that_a_policy_leaves_out_stay_as_recorded_unless_it_prunes(with_policy):
+    arguments = with_policy("settings: {grace_ms: 5, retry_ms: 7}")
+    kept = tallyard_json(*arguments, "--set", "grace_ms=9")
+    assert kept["changed"] == {"grace_ms": 9, "retry_ms": 7}
+    assert kept["replayed"]["by_role"] == kept["recorded"]["by_role"]
+    pruned = tallyard_json(*arguments, "--prune")
+    assert pruned["replayed"]["by_role"]["ads"]["wait_max_ms"] == 2 * HOUR
+
+
+@pytest.mark.parametrize(
+    ("text", "more", "words"),
+    [
+        ("roles: {ads: {limt: 1}}", (), "policy.yaml:1: role 'ads': unknown key 'limt'"),
+        ("pool: gone", (), "no round of pool 'gone'"),
+        ("roles: {}", ("--pool", "other"), "no document for pool 'other'"),
+        ("settings: {plugins: [absent]}", (), "not installed"),
+    ],
+)
+def test_a_policy_that_cannot_be_tried_is_refused(with_policy, text, more, words):
+    with pytest.raises(TallyardError, match=words):
+        tallyard(*with_policy(text), *more)

@@ -67,3 +67,53 @@ def test_hours_equal_what_the_ledger_held_from_round_to_round(tmp_path, seed):
         ledger.replay(record)
     [found] = report(Journal(files=(saved(tmp_path / "j", records),)))
     assert found.total.cpu_hours == round(held / 1000 / HOUR, 6) > 0
+
+
+def test_a_quiet_pool_is_billed_to_the_end_of_the_period(tmp_path, caplog):
+    start = (0, node("n1", {GPU: 8}), claim("long", {GPU: 8}))
+    busy = rounds(start, (240 * HOUR, release("long")), pool="busy")
+    journal = "--journal", saved(tmp_path / "j", [*rounds(start, pool="quiet"), *busy])
+
+    def hours(pool, *period):
+        return tallyard_json("report", *journal, "--pool", pool, *period)["total"]["device_hours"]
+
+    assert hours("quiet") == hours("busy") == 8 * 240
+    assert hours("quiet", "--since", "+1d", "--until", "+2d") == 8 * 24
+    assert not caplog.text
+    assert (hours("quiet", "--until", "+31d"), hours("busy", "--until", "+31d")) == (5952, 8 * 240)
+    assert hours("quiet", "--since", "+31d", "--until", "+32d") == 8 * 24
+    assert "the journal ends at +10d" in caplog.text
+
+
+def test_by_sender_and_user(tmp_path):
+    records = rounds(
+        (0, node("n1", {"cpu": 16}), {"type": "sender", "name": "@lab", "roles": ["ml", "web"]}),
+        (0, claim("a", {"cpu": 1}, role="ml", sender="@lab", user="somebody else")),
+        (0, claim("b", {"cpu": 2}, role="web", sender="@lab"), claim("c", {"cpu": 4})),
+        (
+            0,
+            claim("d", {"cpu": 8}, user='\t=HYPERLINK("x"),1\n'),
+            claim("e", {"cpu": 8}, user="-1"),
+        ),
+        (HOUR, {"type": "tick"}),
+    )
+    journal = "--journal", saved(tmp_path / "j", records)
+    lines = tallyard("report", *journal, "--by", "sender, user", "--csv").splitlines()
+    found = [
+        (row["sender"], row["user"][:3], row["cpu_hours"], row["waiting"])
+        for row in csv.DictReader(lines)
+    ]
+    assert found == [
+        ("", "", "4.0", "0"),
+        ("", "'\\t", "8.0", "0"),
+        ("", "'-1", "0.0", "1"),
+        ("'@lab", "'@l", "3.0", "0"),
+    ]
+    by_sender = tallyard_json("report", *journal, "--by=sender")["rows"]
+    assert [(row["sender"], row["cpu_hours"], "role" in row) for row in by_sender] == [
+        ("", 12, False),
+        ("@lab", 3, False),
+    ]
+    assert rows(tallyard("report", *journal, "--by=sender"))[3].startswith("@lab 2 3.000")
+    with pytest.raises(TallyardError, match="--by: give any of role, tier, sender, user"):
+        tallyard("report", *journal, "--by=team")

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from rigs.kafka import flags
 from tallyard.errors import TallyardError
 from tallyard.history.journal import Journal
 from tallyard.history.report import report
@@ -12,9 +13,8 @@ from tallyard.kafka.archive import archive
 from tallyard.kafka.reader import spans
 from tallyard.kafka.topics import delete_before
 from tests.kafka.helpers import HOME, eventually, journal, running
+from tests.kafka.recorded import record_run
 from tests.support.journals import tallyard, tallyard_json
-from tests.support.kafka import flags
-from tests.support.recorded import record_run
 
 
 def holders(view):

@@ -5,13 +5,19 @@ import json
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
+import pytest
 from aiokafka import AIOKafkaProducer
+from aiokafka.admin import NewPartitions, NewTopic
 
+from rigs.waiting import PATIENCE_SECONDS
 from tallyard.agents.worker import Worker, WorkerSettings
+from tallyard.audit.topics import audit_topics
+from tallyard.errors import TallyardError
+from tallyard.kafka.connection import Connection
 from tallyard.kafka.journal import records
 from tallyard.kafka.reader import open_topic
-from tallyard.kafka.topics import partition_of
-from tests.support.kafka import PATIENCE_SECONDS
+from tallyard.kafka.topics import admin_client, existing_topics, partition_of
+from tallyard.operations.checkup import check_deployment
 
 PARTITIONS = 2
 HOME = partition_of("default", PARTITIONS)
@@ -38,6 +44,13 @@ def tag(message):
 
 def brief(commands):
     return [(tag(command), getattr(command, "claim", None)) for command in commands]
+
+
+def never_time_out(monkeypatch):
+    """So that aiokafka's own time-out cannot be what ends a wait for a silent broker."""
+    settings = Connection.client_settings
+    never = {"request_timeout_ms": PATIENCE_SECONDS * 10_000}
+    monkeypatch.setattr(Connection, "client_settings", lambda kafka: settings(kafka) | never)
 
 
 async def eventually(condition):
@@ -89,3 +102,59 @@ async def journal(kafka, pool="default"):
 
 def sample(worker, name, **labels):
     return worker.metrics.registry.get_sample_value(f"tallyard_{name}", labels) or 0
+
+
+async def assert_sound(kafka, name="inputs"):
+    """Returns the check of that name."""
+    verdict = await asyncio.to_thread(audit_topics, kafka)
+    assert verdict.sound, verdict.fault
+    return next(check for check in verdict.checks if check.name == name)
+
+
+async def findings(kafka, check):
+    """Those of `doctor` that are not ok, as text."""
+    found = [one async for one in check_deployment(kafka, "worker") if one.check == check]
+    return [f"{one.status}: {one.message}; {one.remedy}" for one in found if one.status != "ok"]
+
+
+async def refusal(kafka, **settings):
+    with pytest.raises(TallyardError) as refused:
+        async with running(kafka, **settings):
+            pass
+    return str(refused.value)
+
+
+async def delete_topic(kafka, kind):
+    async def is_gone():
+        return kind not in await existing_topics(kafka, [kind])
+
+    async with admin_client(kafka) as admin:
+        await admin.delete_topics([kafka.topic(kind)])
+    await eventually(is_gone)
+
+
+async def set_partitions(kafka, kind, count):
+    """Creates the topic, or adds to it, as an operator would with Kafka's own tools."""
+
+    async def is_done():
+        found = await existing_topics(kafka, [kind])
+        return found and len(found[kind].partitions) == count
+
+    async with admin_client(kafka) as admin:
+        if await existing_topics(kafka, [kind]):
+            await admin.create_partitions({kafka.topic(kind): NewPartitions(count)})
+        else:
+            await admin.create_topics([NewTopic(kafka.topic(kind), count, 1)])
+    await eventually(is_done)
+
+
+async def replace_topic(kafka, kind, count=PARTITIONS):
+    await delete_topic(kafka, kind)
+    await set_partitions(kafka, kind, count)
+
+
+async def stall(worker, cause):
+    """Waits until the worker reports one, and gives what /ready says."""
+    await eventually(lambda: any(one.cause == cause for one in worker.stalls()))
+    assert sample(worker, "partitions_stalled", cause=cause) >= 1
+    return "\n".join(worker.why_not_ready())

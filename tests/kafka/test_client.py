@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from rigs.checkout import ROOT
 from tallyard.client import (
     BlockingClient,
     Client,
@@ -41,7 +42,6 @@ from tests.kafka.helpers import (
     tag,
     take,
 )
-from tests.support.needs import ROOT
 
 
 async def publish(kafka, *seqs, pool="default", partition=HOME):
@@ -194,6 +194,21 @@ async def test_a_stale_revoke_ends_no_new_claim_of_the_same_id(kafka, client, co
         await life_cycle.handle(revoke)
         await client.send(claim("b"))
         assert brief(await take(commands, 1)) == [("pending", "b")]
+
+
+async def test_steps_may_keep_the_release_for_later(kafka, client, commands):
+    class Asking(Stopping):
+        releases_after_revoke = False
+
+    life_cycle = LifeCycle(client, Asking())
+    async with running(kafka):
+        await client.send(node(), claim("a"), {"type": "node_drain", "node": "n1", "evict": True})
+        _, revoke = await take(commands, 2)
+        await life_cycle.handle(revoke)
+        await client.send(node(cpu=1), claim("b"))
+        assert brief(await take(commands, 1)) == [("pending", "b")]
+        await life_cycle.release("a")
+        assert brief(await take(commands, 1)) == [("bind", "b")]
 
 
 async def test_a_framework_tracks_its_offers_and_claims(kafka, client):

@@ -7,12 +7,14 @@ import subprocess
 
 import pytest
 
+from rigs.checkout import TALLYARD
+from rigs.kafka import flags
+from rigs.waiting import wait_for
 from tallyard.client import Connection, TallyardError
 from tallyard.kafka import local_broker
 from tallyard.kafka.local_broker import BrokerMissing, LocalBroker, free_port
 from tests.kafka.helpers import claim, node
-from tests.support.kafka import flags, run_tallyard, wait_for
-from tests.support.needs import TALLYARD
+from tests.support.kafka import run_tallyard
 
 
 def test_a_file_goes_in_and_commands_come_out(kafka, start_worker, tmp_path):
@@ -40,6 +42,15 @@ def test_a_file_goes_in_and_commands_come_out(kafka, start_worker, tmp_path):
     assert "Traceback" not in worker.log.read_text()
 
 
+def test_send_takes_a_spread_array_and_warns_of_seconds(kafka):
+    events = [node(time=1_790_000_000_000), claim("a", time=1_790_000_000)]
+    said = run_tallyard(kafka, "send", "-", stdin=json.dumps(events, indent=2)).stderr
+    assert said.splitlines() == [
+        "standard input line 10: `time` 1790000000 looks like seconds; times are in milliseconds",
+        "2 events sent",
+    ]
+
+
 def test_send_passes_on_each_line_of_a_pipe_as_it_comes(kafka, start_worker):
     command = [*TALLYARD, "send", "-", *flags(kafka)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, text=True) as sending:
@@ -64,6 +75,12 @@ def test_a_malformed_address_is_refused_and_not_echoed(brokers):
     with pytest.raises(TallyardError, match="HOST:PORT") as refused:
         Connection(brokers)
     assert "secret" not in str(refused.value)
+
+
+def test_a_free_port_is_not_given_out_again_before_its_server_starts():
+    ports = [free_port() for _ in range(400)]
+    assert len(set(ports)) == len(ports)
+    socket.create_server(("127.0.0.1", ports[0])).close()
 
 
 def test_the_broker_says_what_is_missing(monkeypatch, tmp_path):

@@ -6,6 +6,7 @@ from tallyard.formats.journal_topic import (
     CHUNK_BYTES,
     Checkpoint,
     Damaged,
+    Snapshot,
     join,
     split,
     unpack,
@@ -55,4 +56,4 @@ def test_the_first_format_still_opens():
         bytes.fromhex(
             "c3016bf9813b9ed09456020e020c636c61696d730a00020e64656661756c740c6c656467657200"
         )
-    ) == (7, {"claims": 5}, {"default": b"ledger"})
+    ) == Snapshot(7, {"claims": 5}, {"default": b"ledger"})

@@ -7,6 +7,8 @@ from contextlib import aclosing
 
 import pytest
 
+from rigs.checkout import TALLYARD
+from rigs.kafka import flags
 from tallyard.errors import TallyardError
 from tallyard.kafka import open_loop
 from tallyard.kafka.journal import current_ledgers
@@ -18,8 +20,7 @@ from tallyard.model.events import Claim
 from tallyard.model.resources import NOTHING
 from tallyard.percentiles import percentile
 from tests.kafka.helpers import HOME, claim, eventually, messages, node, running, sample, take
-from tests.support.kafka import flags, run_tallyard
-from tests.support.needs import TALLYARD
+from tests.support.kafka import run_tallyard
 
 
 async def only_default_is_left(kafka):

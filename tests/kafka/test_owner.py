@@ -1,8 +1,9 @@
 import asyncio
 from contextlib import suppress
 
+from rigs.waiting import PATIENCE_SECONDS
+from tallyard import cancelling
 from tallyard.agents import owner
-from tests.support.kafka import PATIENCE_SECONDS
 
 
 async def test_an_owner_stops_even_if_a_cancel_is_lost(monkeypatch):
@@ -12,7 +13,7 @@ async def test_an_owner_stops_even_if_a_cancel_is_lost(monkeypatch):
         await asyncio.Event().wait()
 
     monkeypatch.setattr(owner.Owner, "_take_over_and_serve", deaf_once)
-    monkeypatch.setattr(owner, "_CANCEL_SECONDS", 0.01)
+    monkeypatch.setattr(cancelling, "_AGAIN_SECONDS", 0.01)
     recovering = owner.Owner(None, 0)
     await asyncio.sleep(0)
     await asyncio.wait_for(recovering.stop(), PATIENCE_SECONDS)

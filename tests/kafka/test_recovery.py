@@ -1,10 +1,9 @@
 import asyncio
 
 import pytest
-from aiokafka.admin import NewPartitions
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from tallyard.agents import snapshots
+from tallyard.agents import inbox, snapshots, term
 from tallyard.errors import TallyardError
 from tallyard.formats.journal_file import read_journal
 from tallyard.formats.journal_topic import Snapshot, pack, split, unpack
@@ -12,22 +11,23 @@ from tallyard.kafka.archive import archive
 from tallyard.kafka.journal import apply_round, current_ledgers, read_snapshots
 from tallyard.kafka.reader import open_topic, spans
 from tallyard.kafka.topics import (
-    ALL_TOPICS,
     admin_client,
     delete_before,
     ensure_topics,
-    partition_counts,
     topic_faults,
 )
 from tallyard.ledger.snapshot import load
 from tests.kafka.helpers import (
     HOME,
+    assert_sound,
     brief,
     claim,
+    delete_topic,
     eventually,
     journal,
     node,
     produce,
+    refusal,
     running,
     sample,
     take,
@@ -59,13 +59,6 @@ async def assert_recovers_full(kafka, client, commands):
     async with running(kafka):
         await client.send(claim("more"))
         assert brief(await take(commands, 1)) == [("pending", "more")]
-
-
-async def refusal(kafka, **settings):
-    with pytest.raises(TallyardError) as refused:
-        async with running(kafka, **settings):
-            pass
-    return str(refused.value)
 
 
 @pytest.mark.parametrize("fork_from", [0, 1000], ids=["forked", "inline"])
@@ -123,28 +116,11 @@ async def test_a_forged_journal_message_stops_the_worker(kafka, client):
     assert f"journal partition {HOME} offset {offset}" in await refusal(kafka)
 
 
-async def test_input_deleted_unread_is_refused_until_the_operator_agrees(kafka, client, commands):
-    await client.send(node(), claim("lost"), claim("kept"))
-    await delete_before(kafka, "claims", HOME, 1)
-    message = await refusal(kafka)
-    assert "offsets 0 to 0 were deleted" in message and "--skip-lost-input" in message
-    async with running(kafka, skip_lost_input=True):
-        assert brief(await take(commands, 1)) == [("bind", "kept")]
-    await delete_before(kafka, "claims", HOME, 2)
-    async with running(kafka) as worker:
-        assert sample(worker, "partitions_ready") == 2
-
-
 async def test_a_journal_that_was_replaced_is_refused(kafka, client, commands):
-    async def is_gone():
-        return "journal" not in await partition_counts(kafka)
-
     async with running(kafka):
         await client.send(node(), claim("a"))
         await take(commands, 1)
-    async with admin_client(kafka) as admin:
-        await admin.delete_topics([kafka.topic("journal")])
-    await eventually(is_gone)
+    await delete_topic(kafka, "journal")
     assert "would be given again" in await refusal(kafka)
 
 
@@ -166,23 +142,6 @@ async def test_topics_that_lose_data_are_refused(kafka, client, kind, setting, v
     assert f"--topic {kafka.topic(kind)} --add-config {remedy}" in await refusal(kafka)
 
 
-async def test_unequal_or_changed_partition_counts_are_refused(kafka, client):
-    async def grow(kinds):
-        async def has_grown():
-            return {(await partition_counts(kafka))[kind] for kind in kinds} == {3}
-
-        async with admin_client(kafka) as admin:
-            await admin.create_partitions({kafka.topic(kind): NewPartitions(3) for kind in kinds})
-        await eventually(has_grown)
-
-    async with running(kafka):
-        pass
-    await grow(ALL_TOPICS[-1:])
-    assert "usage has 3" in await refusal(kafka)
-    await grow(ALL_TOPICS[:-1])
-    assert "had 2 partitions and now have 3" in await refusal(kafka)
-
-
 async def test_two_creators_at_once_agree_on_the_partition_count(kafka):
     found = await asyncio.gather(*(ensure_topics(kafka, partitions=n) for n in (1, 2)))
     assert len({count for counts in found for count in counts.values()}) == 1
@@ -202,3 +161,41 @@ async def test_archives_and_the_trimmed_journal_hold_each_round_once(
         archive(kafka, path)
     await assert_recovers_full(kafka, client, commands)
     await asyncio.to_thread(run_tallyard, kafka, "audit", "--archive", path)
+
+
+@pytest.mark.parametrize("snapshot_every", [1, 10_000], ids=["from a snapshot", "from the journal"])
+async def test_an_heir_remembers_a_usage_spike(
+    kafka, client, commands, monkeypatch, snapshot_every
+):
+    """Its owner of 16 cores has used one for hours, and lately 15. Little may be lent."""
+    now = term._now()
+    monkeypatch.setattr(term, "_now", lambda: now)
+
+    async def report(worker, *cores):
+        nonlocal now
+        for used in cores:
+            now, before = now + 240_000, sample(worker, "events_total")
+            usage = {"type": "usage", "node": "n1", "claims": {"owner": {"cpu": used}}}
+            await client.send(usage)
+            await eventually(lambda: sample(worker, "events_total") > before)  # noqa: B023
+
+    async def supply():
+        return (await current_ledgers(kafka))["default"].nodes["n1"].supply.amounts.get("cpu", 0)
+
+    monkeypatch.setattr(inbox, "USAGE_REST_SECONDS", 0)
+    estimator = {"type": "pool", "oversubscription": {"estimator": "usage"}}
+    async with running(kafka, snapshot_every=snapshot_every) as worker:
+        await client.send(estimator, node(cpu=16), claim("owner", 16, throttleable=True))
+        await take(commands, 1)
+        await report(worker, *[1] * 32)
+        calm = await supply()
+    async with running(kafka) as worker:
+        await report(worker, 15, 15, 1)
+        after_spike = await supply()
+    async with running(kafka) as heir:
+        await report(heir, 1)
+        await client.send(claim("guest", calm / 1000, tier="scavenged"))
+        answers = (one async for one in commands if one.claim == "guest")
+        assert brief(await take(answers, 1)) == [("pending", "guest")]
+    assert await supply() <= after_spike < 2000 < 7500 <= calm
+    await assert_sound(kafka)

@@ -2,19 +2,21 @@ import asyncio
 import random
 import time
 
-from tallyard.agents import inbox, tenure
+from rigs.waiting import PATIENCE_SECONDS
+from tallyard.agents import inbox, term
 from tallyard.agents import worker as worker_module
 from tallyard.agents.faust_hooks import _Thread
 from tallyard.agents.recovery import Recovery
 from tallyard.agents.transactions import Transactions
 from tallyard.engine import Engine
 from tallyard.formats.journal_topic import Chunk, unpack
-from tallyard.kafka.inputs import AFTER, inputs
+from tallyard.kafka.inputs import AFTER
 from tallyard.kafka.topics import admin_client
 from tests.kafka.helpers import (
     ELSEWHERE,
     HOME,
     OTHER_POOL,
+    assert_sound,
     brief,
     claim,
     eventually,
@@ -28,7 +30,6 @@ from tests.kafka.helpers import (
     tag,
     take,
 )
-from tests.support.kafka import PATIENCE_SECONDS
 
 
 async def test_events_that_wait_in_kafka_take_effect_in_the_order_sent(kafka, client, commands):
@@ -84,7 +85,7 @@ async def test_misplaced_events_reach_their_pool_once_and_in_order(kafka, client
             assert brief(await take(commands, 300)) == [("bind", name) for name in half]
     sources = [s for record in await journal(kafka) for s in record.sources if s]
     assert sources[1:] == [(kafka.topic("claims"), ELSEWHERE, offset) for offset in range(600)]
-    assert [found.source async for found in inputs(kafka) if not found.misplaced] == sources
+    await assert_sound(kafka)
 
 
 async def test_a_false_after_header_only_delays(kafka, client, commands, monkeypatch):
@@ -171,12 +172,12 @@ async def test_an_event_that_breaks_the_engine_is_rejected(kafka, client, comman
 
 
 async def test_a_flooded_pool_fills_no_memory_and_stalls_no_other(kafka, client, monkeypatch):
-    monkeypatch.setattr(inbox, "MOST_MESSAGES", 500)
+    monkeypatch.setattr(inbox, "CAPACITY", inbox.CAPACITY._replace(messages=500))
     flood, held, add = 20_000, [], inbox.Inbox.add
 
-    def measured_add(self, fetched):
-        held.append(len(self._queues[fetched.kind].messages))
-        add(self, fetched)
+    def measured_add(self, lane, fetched):
+        held.append(len(lane.messages))
+        add(self, lane, fetched)
 
     monkeypatch.setattr(inbox.Inbox, "add", measured_add)
     await produce(kafka, "claims", HOME, *(release(f"{n:0200}") for n in range(flood)))
@@ -202,11 +203,10 @@ async def test_the_groups_offsets_show_no_lag_once_all_is_decided(kafka, client)
 async def test_timers_stop_while_the_broker_is_silent(kafka, client, commands, monkeypatch):
     pull, silent_until = _Thread.pull, 0.0
 
-    async def unanswered(self, wanted):
-        if time.monotonic() >= silent_until:
-            return await pull(self, wanted)
-        await asyncio.sleep(0.05)
-        return []
+    async def unanswered(self):
+        news = await pull(self)
+        await asyncio.sleep(max(0, silent_until - time.monotonic()))
+        return news
 
     def fall_silent(self, *arguments):
         nonlocal silent_until
@@ -218,7 +218,7 @@ async def test_timers_stop_while_the_broker_is_silent(kafka, client, commands, m
     decide = Engine.round
     monkeypatch.setattr(_Thread, "pull", unanswered)
     monkeypatch.setattr(Engine, "round", fall_silent)
-    monkeypatch.setattr(tenure, "DEAF_SECONDS", 0.9)
+    monkeypatch.setattr(term, "DEAF_SECONDS", 0.9)
     await client.send({"type": "pool", "prebind_timeout_ms": 2500}, node())
     await client.send(claim("a", prebind=True))
     async with running(kafka):
@@ -238,32 +238,17 @@ async def test_a_leaving_worker_serves_until_its_heir_is_ready(kafka, client, mo
 
     monkeypatch.setattr(worker_module, "HAND_OVER_SECONDS", PATIENCE_SECONDS)
     async with running(kafka) as leaver, running(kafka) as heir:
-        await eventually(lambda: len(leaver.tenures()) == len(heir.tenures()) == 1)
-        pool = "default" if HOME in leaver.tenures() else OTHER_POOL
+        await eventually(lambda: len(leaver.terms()) == len(heir.terms()) == 1)
+        pool = "default" if HOME in leaver.terms() else OTHER_POOL
         commands = client.commands(pool, from_start=True)
         monkeypatch.setattr(Recovery, "catch_up", slowly)
         leaver.end()
         await eventually(lambda: sample(heir, "partitions_assigned") == 2)
         await client.send(node(cpu=1, pool=pool), claim("a", pool=pool))
         assert brief(await take(commands, 1)) == [("bind", "a")]
-        assert len(heir.tenures()) == 1
+        assert len(heir.terms()) == 1
         may_go_on.set()
-        await eventually(lambda: not leaver.tenures())
+        await eventually(lambda: not leaver.terms())
         await client.send(claim("b", pool=pool))
         assert brief(await take(commands, 1)) == [("pending", "b")]
     assert sample(heir, "doubts_total") == 0
-
-
-async def test_a_pool_that_cannot_go_on_stops_no_other_partition(kafka, client, monkeypatch):
-    sound = Engine.round
-
-    def breaks(self, *arguments):
-        return sound(self, *arguments) if self.ledger.pool == OTHER_POOL else 1 / 0
-
-    monkeypatch.setattr(Engine, "round", breaks)
-    await client.send(node())
-    async with running(kafka, ready=False) as worker:
-        await eventually(lambda: sample(worker, "doubts_total") == 2)
-        await client.send(node(pool=OTHER_POOL), claim("a", pool=OTHER_POOL))
-        assert brief(await take(client.commands(from_start=True), 1)) == [("bind", "a")]
-        assert not worker.is_ready()

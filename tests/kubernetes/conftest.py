@@ -1,26 +1,34 @@
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
 
-from load import kube_objects as k
+from rigs.kafka import new_connection
+from rigs.kubernetes import objects as k
+from rigs.worker import Worker
 from tests.support.bridge import CONTROLLERS, Site, install
+from tests.support.cases import Stage
 from tests.support.control_plane import control_plane
-from tests.support.kafka import Worker, new_connection
 
 
 @pytest.fixture(scope="session")
-def deployment(broker, tmp_path_factory):
-    """One control plane and one worker for all the bridge's tests."""
+def served_kafka(broker, tmp_path_factory):
+    """One worker for all the bridge's tests."""
     kafka = new_connection(broker.address)
     worker = Worker(kafka, tmp_path_factory.mktemp("bridge") / "worker.log", partitions=8)
     try:
-        with control_plane(controllers=CONTROLLERS) as plane:
-            token = install(plane)
-            plane.create(k.device_class("ppu", f'device.driver == "{k.DRIVER}"'))
-            worker.wait_ready()
-            yield SimpleNamespace(plane=plane, token=token, kafka=kafka)
+        worker.wait_ready()
+        yield kafka
     finally:
         worker.kill()
+
+
+@pytest.fixture(scope="session")
+def deployment(served_kafka):
+    with control_plane(controllers=CONTROLLERS, later_features=True) as plane:
+        token = install(plane)
+        plane.create(k.device_class("ppu", f'device.driver == "{k.DRIVER}"'))
+        yield SimpleNamespace(plane=plane, token=token, kafka=served_kafka)
 
 
 @pytest.fixture
@@ -28,3 +36,14 @@ def site(deployment, tmp_path):
     opened = Site(deployment.plane, deployment.token, deployment.kafka, tmp_path)
     yield opened
     opened.close()
+
+
+@pytest.fixture(scope="session")
+def stage(served_kafka, tmp_path_factory):
+    """A cluster of its own, since a case starts with an empty one."""
+    controllers = [*CONTROLLERS, "ephemeral-volume-controller"]
+    with (
+        control_plane(controllers=controllers, later_features=True) as plane,
+        closing(Stage(plane, served_kafka, tmp_path_factory.mktemp("cases"))) as opened,
+    ):
+        yield opened

@@ -6,10 +6,14 @@ import sys
 import pytest
 import yaml
 
-from load.control_plane import HOST
+from rigs.kubernetes.control_plane import HOST
 from tallyard.errors import TallyardError
-from tallyard.kubernetes.bridge.api import Api
-from tallyard.kubernetes.bridge.credentials import find_credentials, from_kubeconfig, in_cluster
+from tallyard.kubernetes.bridge.server.api import Api
+from tallyard.kubernetes.bridge.server.credentials import (
+    find_credentials,
+    from_kubeconfig,
+    in_cluster,
+)
 from tests.support.kafka import run_tallyard
 
 pytestmark = pytest.mark.xdist_group("bridge")

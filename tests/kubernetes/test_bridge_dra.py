@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from load import kube_objects as k
+from rigs.kubernetes import objects as k
+from rigs.waiting import wait_for
 from tallyard.model.commands import Revoke, Unreserve
 from tests.support.api_tap import devices_of
-from tests.support.kafka import wait_for
 
 pytestmark = pytest.mark.xdist_group("bridge")
 

@@ -6,30 +6,13 @@ import time
 
 import pytest
 
-from load import kube_objects as k
+from rigs.kubernetes import objects as k
+from rigs.waiting import wait_for
 from tallyard.model.commands import Prebind, Unreserve
 from tests.support.api_tap import Answer
-from tests.support.bridge import PPU
-from tests.support.kafka import wait_for
+from tests.support.bridge import PPU, kill_at
 
 pytestmark = pytest.mark.xdist_group("bridge")
-
-
-def kill_at(site, step, name, lands=True):
-    """Kills the bridge as it makes this write. Returns a list that then holds the write."""
-    caught, bridge = [], site.bridges[-1]
-
-    def intercept(write):
-        if caught or (write.step, write.name) != (step, name):
-            return write.forward()
-        if lands and (answer := write.forward()).status >= 300:
-            return answer
-        bridge.kill()
-        caught.append(write)
-        return None
-
-    site.tap.on_write = intercept
-    return caught
 
 
 def test_a_kill_after_any_write_of_a_binding(site):

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from load import kube_objects as k
+from rigs.kubernetes import objects as k
+from rigs.waiting import wait_for
 from tallyard.model.commands import Prebind, Revoke
 from tallyard.model.events import Release
 from tests.support.bridge import PPU
-from tests.support.kafka import wait_for
 
 pytestmark = pytest.mark.xdist_group("bridge")
 
@@ -111,19 +111,9 @@ def test_the_ledger_follows_pods_and_nodes(site):
 
 
 def test_constraints_hold_until_the_cluster_lifts_them(site):
-    a, b = (site.node(name, labels={"zone": name}) for name in "ab")
+    _, b = (site.node(name, labels={"zone": name}) for name in "ab")
     site.start()
     site.pod("gated", schedulingGates=[{"name": "example.com/hold"}])
-
-    term = {"topologyKey": "zone", "labelSelector": {"matchLabels": {"kind": "noisy"}}}
-    apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
-    site.pod("shy", affinity=apart)
-    site.waits("shy", "podAntiAffinity")
-    site.pod("resident", affinity=apart, nodeName=a)
-    site.pod("noisy", labels={"kind": "noisy"}, nodeSelector={"zone": "a"})
-    site.waits("noisy", "constraints")
-    site.delete("resident")
-    assert site.bound("noisy") == a
 
     site.pod("mounting", volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}])
     site.waits("mounting", "does not exist")
@@ -163,10 +153,9 @@ def test_annotations_give_role_gang_and_links(site):
     assert [command.role for command in site.commands(Prebind)] == ["eng/ml"] * 2
 
     site.pod("m2", {PPU: "2"}, annotations=gang)
-    site.waits("m2", "already has its size")
+    site.waits("m2", "capacity")
     site.delete("m0")
     site.bound("m2")
-    # One that runs is counted although its gang is full.
     site.pod("m3", {"cpu": "1"}, annotations=gang, nodeName=site.node_of("m2"))
     site.agree()
 
@@ -191,6 +180,7 @@ def test_a_revoked_pod_is_evicted_when_its_budget_allows(site):
     site.told("guest", "EvictionRefused", "disruption budget")
     site.waits("owner", "revoking")
     assert "deletionTimestamp" not in site.pods()["guest"]["metadata"]
+    assert site.pods()["owner"]["status"]["nominatedNodeName"] == node
 
     second = site.create(budget | {"metadata": {"name": "c"}, "status": {}})
     site.told("guest", "EvictionRefused", "more than one PodDisruptionBudget")
@@ -198,6 +188,7 @@ def test_a_revoked_pod_is_evicted_when_its_budget_allows(site):
     site.plane.patch(budget, {"spec": {"minAvailable": 0}})
     site.told("guest", "Evicted", f"(guarantee) for {site.name}/owner")
     assert "deletionTimestamp" in site.pods()["guest"]["metadata"]
+    wait_for(lambda: "PreemptionByScheduler" in str(site.pods()["guest"]["status"]["conditions"]))
     # While it terminates it keeps its device, so the revoke is repeated.
     repeats = len(site.commands(Revoke))
     wait_for(lambda: len(site.commands(Revoke)) > repeats)

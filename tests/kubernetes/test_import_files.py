@@ -6,10 +6,10 @@ import subprocess
 import pytest
 import yaml
 
-from load import kube_objects as k
+from rigs.checkout import TALLYARD
+from rigs.kubernetes import objects as k
 from tallyard.errors import TallyardError
 from tallyard.kubernetes.importing import import_files
-from tests.support.needs import TALLYARD
 
 OBJECTS = [k.node("n", labels={"since": "2024-01-01"}), k.pod("a", {"cpu": "1e3"})]
 BARE = [

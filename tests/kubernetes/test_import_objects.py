@@ -6,17 +6,19 @@ from copy import deepcopy
 
 import pytest
 
-from load import kube_cases
-from load import kube_objects as k
+from rigs.kubernetes import objects as k
+from rigs.kubernetes.differential import cases as kube_cases
 from tallyard.engine import Engine
 from tallyard.errors import TallyardError
 from tallyard.kubernetes.cluster import Cluster
-from tallyard.kubernetes.dra import allocation_status
+from tallyard.kubernetes.devices.claims import allocation_status
 from tallyard.kubernetes.importing import import_files
 from tallyard.model.commands import Bind, Pending, Reject
 from tallyard.model.events import Claim
 
 PPU = "alibabacloud.com/ppu"
+ACK_GROUP = "pod-group.scheduling.sigs.k8s.io"
+KOORDINATOR = "gang.scheduling.koordinator.sh"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 APART = {REQUIRED: [{"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": "web"}}}]}
 
@@ -91,16 +93,17 @@ def test_a_pod_that_is_being_resized_holds_the_larger_size(claims):
 @pytest.mark.parametrize(
     ("fields", "named"),
     [
-        ({"affinity": {"podAntiAffinity": APART}}, "podAntiAffinity"),
-        ({"affinity": {"podAffinity": APART}}, "podAffinity"),
-        ({"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]}, "DoNotSchedule"),
         ({"schedulingGates": [{"name": "example.com/quota"}]}, "example.com/quota"),
         ({"volumes": [{"persistentVolumeClaim": {"claimName": "loose"}}]}, "'loose' is unbound"),
         ({"volumes": [{"name": "tmp", "ephemeral": {}}]}, "'a-tmp' does not exist"),
         ({"volumes": [{"name": "disk", "iscsi": {"lun": 1}}]}, "iscsi"),
         ({"claims": ["absent"]}, "'absent' does not exist"),
         ({"claims": ["huge"]}, "limit of 32"),
-        ({"claims": ["distinct"]}, "distinctAttribute"),
+        ({"claims": ["later"]}, "spec.devices.requests.exactly.derivedAttributes"),
+        ({"placement": {"rack": 1}}, "'spec.placement'"),
+        ({"affinity": {"rackAffinity": {"rack": 1}}}, "spec.affinity.rackAffinity"),
+        ({"labels": {"scheduling.x-k8s.io/pod-group": "absent"}}, "'absent' does not exist"),
+        ({"volumes": k.mounts("local")}, "no node has or can provision a volume"),
         ({"resourceClaims": [{"name": "c", "resourceClaimTemplateName": "none"}]}, "'none'"),
         ({"annotations": {"tallyard.io/tier": "gold"}}, "firm, lent, scavenged"),
         ({"annotations": {"tallyard.io/gang": "g"}}, "tallyard.io/gang-size"),
@@ -111,7 +114,9 @@ def test_a_pod_that_cannot_be_honoured_waits_and_says_why(outcome, fields, named
     others = [
         plain("PersistentVolumeClaim", "loose"),
         k.resource_claim("huge", k.exactly(33)),
-        k.resource_claim("distinct", k.exactly(), constraints=[{"distinctAttribute": "a/b"}]),
+        k.resource_claim("later", k.exactly(derivedAttributes=[{"name": "a/b"}])),
+        k.storage_class("local"),
+        k.volume_claim("local", "local"),
     ]
     command = outcome(k.node("n"), k.pod("a", **fields), *others)["a"]
     assert isinstance(command, Pending) and named in command.detail
@@ -131,6 +136,25 @@ def test_a_running_pods_anti_affinity_keeps_others_out_of_its_zone(outcome):
     pods = [k.pod("web", labels={"app": "web"}), k.pod("far", namespace="x", **in_a)]
     found = outcome(*nodes, loner, *pods, k.pod("stuck", **in_a))
     assert (found["web"].node, type(found["far"]), type(found["stuck"])) == ("b1", Bind, Pending)
+
+
+def test_a_claim_leaves_the_shareable_volume_to_the_claim_that_needs_it(outcome):
+    many = ["ReadWriteMany"]
+    volumes = [k.volume("a", "s", accessModes=["ReadWriteOnce", *many]), k.volume("b", "s")]
+    claims = [k.volume_claim("own", "s", "1Gi"), k.volume_claim("shared", "s", accessModes=many)]
+    pod = k.pod("p", volumes=k.mounts("own", "shared"))
+    assert isinstance(outcome(k.node("n"), k.storage_class("s"), *volumes, *claims, pod)["p"], Bind)
+
+
+def test_a_claim_keeps_a_volume_that_is_marked_as_bound_before_the_claim_is(outcome):
+    claim = k.volume_claim("data", "s")
+    claim["metadata"]["uid"] = "u"
+    owner = {"namespace": "default", "name": "data", "uid": "u"}
+    volume = k.volume("v", "s", reach=k.labelled("disk", "here"), claimRef=owner)
+    volume["status"] = {"phase": "Bound"}
+    nodes = k.node("n1"), k.node("n2", labels={"disk": "here"})
+    pod = k.pod("p", volumes=k.mounts("data"))
+    assert outcome(*nodes, k.storage_class("s"), volume, claim, pod)["p"].node == "n2"
 
 
 def test_a_bound_volume_pins_its_pod_and_read_write_once_pod_admits_one(outcome):
@@ -244,10 +268,145 @@ def test_v1beta1_reads_like_v1(imported):
     )
 
 
-def test_a_tainted_device_is_not_offered(imported):
-    tainted = k.device("bad") | {"taints": [{"key": "x", "effect": "NoSchedule"}]}
-    [event] = imported(k.resource_slice("n", [tainted, k.device("good")]))
-    assert [device.name for device in event.devices] == ["good"]
+@pytest.mark.parametrize(
+    ("of_device", "of_slice", "named"),
+    [
+        ({"nodeAllocatableResources": {"cpu": {}}}, {}, "spec.devices.nodeAllocatableResources"),
+        ({"attributes": {"ports": {"ints": [1]}}}, {}, "spec.devices.attributes.*.ints"),
+        ({}, {"skipNodeOperations": ["*"]}, "spec.skipNodeOperations"),
+    ],
+)
+def test_a_device_with_an_unknown_field_is_not_given_out(
+    outcome, caplog, of_device, of_slice, named
+):
+    listed = k.resource_slice("n", [k.device("d") | of_device], nodeName="n", **of_slice)
+    claim = k.resource_claim("c", k.exactly(tolerations=[{"operator": "Exists"}]))
+    found = outcome(k.node("n"), k.device_class(), listed, claim, k.pod("a", claims=["c"]))
+    assert isinstance(found["a"], Pending) and named in caplog.text
+
+
+def test_a_pod_that_is_resized_as_a_whole_holds_the_larger_size(claims):
+    pod = k.pod("a", nodeName="n", resources={"requests": {"cpu": "1"}})
+    shrinking = pod | {"status": {"resources": {"requests": {"cpu": "3"}}}}
+    assert claims(shrinking)["default/a"].resources.amounts["cpu"] == 3000
+
+
+@pytest.mark.parametrize(
+    ("version", "spec", "fields"),
+    [
+        (
+            "scheduling.volcano.sh/v1beta1",
+            {"minMember": 3},
+            {"annotations": {"scheduling.k8s.io/group-name": "g"}},
+        ),
+        (
+            "scheduling.x-k8s.io/v1alpha1",
+            {"minMember": 3},
+            {"labels": {"scheduling.x-k8s.io/pod-group": "g"}},
+        ),
+        ("scheduling.sigs.k8s.io/v1alpha1", {"minMember": 3}, {"labels": {ACK_GROUP: "g"}}),
+        (
+            "scheduling.k8s.io/v1beta1",
+            {"schedulingPolicy": {"gang": {"minCount": 3}}},
+            {"schedulingGroup": {"podGroupName": "g"}},
+        ),
+        (
+            "unused/v1",
+            {},
+            {"labels": {f"{ACK_GROUP}/name": "g", f"{ACK_GROUP}/min-available": "3"}},
+        ),
+        (
+            "unused/v1",
+            {},
+            {"annotations": {f"{KOORDINATOR}/name": "g", f"{KOORDINATOR}/min-available": "3"}},
+        ),
+    ],
+)
+def test_pod_groups_are_gangs(claims, version, spec, fields):
+    gang = claims(plain("PodGroup", "g", version, spec=spec), k.pod("a", **fields))[
+        "default/a"
+    ].gang
+    assert (gang.name, gang.size) == ("default/g", 3) and gang.max > 3
+
+
+@pytest.mark.parametrize("mode", ["hard", "soft"])
+def test_volcanos_hard_topology_is_not_ignored(claims, mode):
+    spec = {"minMember": 2, "queue": "q", "networkTopology": {"mode": mode}}
+    member = k.pod("a", annotations={"scheduling.k8s.io/group-name": "g"})
+    [claim] = claims(
+        plain("PodGroup", "g", "scheduling.volcano.sh/v1beta1", spec=spec), member
+    ).values()
+    assert ("spec.networkTopology" in (claim.blocked or "")) == (mode == "hard")
+
+
+@pytest.mark.parametrize(
+    ("size", "pods", "room", "bound"),
+    [
+        (2, "a0 a1 m0", 2, "a0 m0"),
+        (2, "a0 a1 m0", 3, "a0 a1 m0"),
+        (2, "a0 a1", 3, ""),
+        (3, "a0 a1 a2 m0", 3, "a0 a1 m0"),
+        (3, "a0 a1 a2", 3, ""),
+        (1, "a0 a1", 3, "a0 a1"),  # The minimums exceed `minMember`, so Volcano ignores them.
+    ],
+)
+def test_a_volcano_gang_starts_only_with_each_tasks_minimum(outcome, size, pods, room, bound):
+    spec = {"minMember": size, "minTaskMember": {"a": 1, "m": 1}}
+    group = {"scheduling.k8s.io/group-name": "g"}
+    found = outcome(
+        k.node("n", {PPU: room}),
+        plain("PodGroup", "g", "scheduling.volcano.sh/v1beta1", spec=spec),
+        *(
+            k.pod(name, {PPU: 1}, annotations=group | {"volcano.sh/task-spec": name[0]})
+            for name in pods.split()
+        ),
+    )
+    assert sorted(name for name in found if type(found[name]) is Bind) == bound.split()
+    assert bound or "spec.minTaskMember" in found[pods.split()[-1]].detail
+
+
+@pytest.mark.parametrize("least", [{}, {f"{ACK_GROUP}/min-available": "0"}])
+def test_acks_label_without_a_minimum_makes_no_gang(claims, least):
+    [claim] = claims(k.pod("a", labels={f"{ACK_GROUP}/name": "g"} | least)).values()
+    assert (claim.gang, claim.blocked) == (None, None)
+
+
+def test_a_namespace_lists_the_roles_of_its_pods(claims):
+    team = plain("Namespace", "team")
+    team["metadata"]["annotations"] = {"tallyard.io/roles": "eng/ml, spare"}
+    roles = {"child": "eng/ml/x", "own": "team/x", "parent": "eng", "alike": "spared"}
+    pods = [
+        k.pod(n, namespace="team", annotations={"tallyard.io/role": r}) for n, r in roles.items()
+    ]
+    pinned = k.pod("pinned", namespace="team", nodeName="n", labels={"tallyard.io/role": "eng"})
+    found = {name[5:]: (c.role, bool(c.blocked)) for name, c in claims(team, pinned, *pods).items()}
+    refused = {"parent": ("team", True), "alike": ("team", True), "pinned": ("team", False)}
+    assert found == {"child": ("eng/ml/x", False), "own": ("team/x", False)} | refused
+
+
+def test_a_running_pod_keeps_its_shared_card(outcome):
+    node = k.node("n", {"aliyun.com/gpu-count": 2, "aliyun.com/gpu-mem": 32})
+    on_first = {"annotations": {"ALIYUN_COM_GPU_MEM_IDX": "0"}, "nodeName": "n"}
+    sizes = {"a": 8, "b": 9, "c": 6}
+    pods = [k.pod(name, {"aliyun.com/gpu-mem": size}) for name, size in sizes.items()]
+    found = outcome(node, k.pod("old", {"aliyun.com/gpu-mem": 9}, **on_first), *pods)
+    assert [found[name].allocations[0].devices[0].device for name in "ac"] == ["1", "0"]
+    assert isinstance(found["b"], Pending)
+
+
+def test_init_containers_borrow_the_devices_of_an_extended_resource(outcome):
+    served = k.device_class()
+    served["spec"]["extendedResourceName"] = PPU
+    inits = [k.container(f"i{count}", limits={PPU: count}) for count in (1, 4, 3)]
+    pod = k.pod("a", {PPU: 2}, initContainers=inits)
+    bind = outcome(k.node("n"), served, k.resource_slice("n", 4), pod)["a"]
+    assert len(bind.allocations[0].devices) == 4 and PPU not in bind.resources.amounts
+
+
+def test_a_pod_goes_only_where_its_kubelet_feature_is_declared(outcome):
+    nodes = [k.node(name) for name in "abc"]
+    nodes[1]["status"]["declaredFeatures"] = ["UserNamespacesHostNetworkSupport"]
+    assert outcome(*nodes, k.pod("p", hostNetwork=True, hostUsers=False))["p"].node == "b"
 
 
 def test_an_allocation_carries_the_config_of_the_class_and_of_the_options_served(outcome):
@@ -282,7 +441,7 @@ def _places(value, path=()):
 def test_a_wrong_value_anywhere_gives_events_or_a_one_line_error(imported):
     rng, refused = random.Random(1), 0
     for number in range(400):
-        case = kube_cases.generate(1, number)
+        case = deepcopy(kube_cases.generate(1, number))  # Cases share parts with later ones.
         objects = [*case["objects"], case["pod"], workload("Job", "j", deepcopy(case["pod"]))]
         *path, last = rng.choice(list(_places(objects)))
         holder = objects

@@ -4,10 +4,13 @@ import json
 
 import pytest
 
-from load import differential, kube_answers, kube_cases
-from load.control_plane import PROGRAMS
+from rigs.kubernetes.control_plane import PROGRAMS, minor_version
+from rigs.kubernetes.differential import answers as kube_answers
+from rigs.kubernetes.differential import cases as kube_cases
+from rigs.kubernetes.differential.allocations import allocation_faults
+from rigs.kubernetes.differential.comparison import compare
 from tallyard.kubernetes.cluster import Cluster
-from tallyard.kubernetes.dra import allocation_event, allocation_status
+from tallyard.kubernetes.devices.claims import allocation_event, allocation_status
 from tests.support.needs import program, shared_path
 
 
@@ -36,9 +39,7 @@ def test_the_same_nodes_are_feasible_when_tried_alone(corpus, answers):
 def test_allocations_are_valid(corpus, answers):
     binds = [(case, bind) for case in corpus for bind in answers[case["name"]].binds.values()]
     assert sum("allocations" in bind for _, bind in binds) >= 20
-    assert [
-        (c["name"], f) for c, bind in binds for f in kube_answers.allocation_faults(c, bind)
-    ] == []
+    assert [(c["name"], f) for c, bind in binds for f in allocation_faults(c, bind)] == []
 
 
 def test_the_judge_of_allocations_notices_a_device_given_twice(corpus, answers):
@@ -46,7 +47,7 @@ def test_the_judge_of_allocations_notices_a_device_given_twice(corpus, answers):
     bind = answers[case["name"]].binds["n2"]
     first, second = bind["allocations"]
     doubled = bind | {"allocations": [first, second | {"devices": first["devices"]}]}
-    assert any("twice" in fault for fault in kube_answers.allocation_faults(case, doubled))
+    assert any("twice" in fault for fault in allocation_faults(case, doubled))
 
 
 def test_allocations_are_written_as_kube_scheduler_writes_them(corpus):
@@ -65,7 +66,7 @@ def test_allocations_are_written_as_kube_scheduler_writes_them(corpus):
 def test_generated_cases_agree_with_a_live_kube_scheduler():
     for name in PROGRAMS:
         program(name)
-    counts, differences = differential.compare([kube_cases.generate(0, n) for n in range(60)])
+    counts, differences = compare([kube_cases.generate(0, n, minor_version()) for n in range(100)])
     assert differences == []
     assert counts["feasible nodes"] > 20
     assert counts["allocations checked"] > 5

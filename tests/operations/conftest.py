@@ -7,6 +7,7 @@ from typing import NamedTuple
 import pytest
 
 from tallyard.cli.main import main
+from tallyard.cli.output import console
 
 
 class Ran(NamedTuple):
@@ -51,6 +52,8 @@ def tallyard(monkeypatch, capsys, tmp_path):
             main()
         except SystemExit as ending:
             status = ending.code
+        with console.capture():
+            pass  # What a closed pipe refused would come out with the next command's output.
         return Ran(status, *capsys.readouterr())
 
     yield run

@@ -4,12 +4,13 @@ from pathlib import Path
 
 import pytest
 
+from rigs.checkout import ROOT
+from rigs.kafka import flags
 from tallyard.errors import TallyardError
 from tallyard.formats.json_form import to_json
+from tallyard.ledger.snapshot import dump, load
 from tallyard.operations.policy_file import read_policies
 from tallyard.operations.policy_plan import plan
-from tests.support.kafka import flags
-from tests.support.needs import ROOT
 from tests.support.rounds import Pool
 
 EXAMPLE = ROOT / "examples/policy.yaml"
@@ -119,6 +120,46 @@ def test_only_the_difference_is_sent_and_prune_resets_the_rest(read):
     assert changes(prune=False) == asked
     reset = (None, "placement", "spread", "fragmentation"), ("other", "weight", 3, 1)
     assert changes(prune=True) == [reset[0], *asked, reset[1]]
+
+
+def applied(pool, policy, prune=False):
+    made = plan(policy, load(dump(pool.ledger)), prune)
+    assert not pool.round(made.events).of("reject")
+    assert not plan(policy, load(dump(pool.ledger)), prune).events
+    return made
+
+
+def test_windows_are_set_and_pruned_only_by_a_document_that_has_some(read):
+    pool = Pool()
+    pool.send({"type": "window", "window": "by-hand", "nodes": ["n"], "from": 5})
+    (policy,) = read(
+        "windows:\n"
+        "  fans: {nodes: [007, n2], from: 2100-01-01 02:00+01:00, until: 2100-01-02, reason: 42}\n"
+        "  old: {nodes: [n], from: 2020-01-01, until: 2020-01-02}"
+    )
+    applied(pool, read("roles: {}")[0], prune=True)
+    assert applied(pool, policy).warnings == ["window old is over, and is left out"]
+    fans = pool.ledger.windows["fans"]
+    assert (fans.nodes, fans.until - fans.start, fans.reason) == (("007", "n2"), 82_800_000, "42")
+    assert list(pool.ledger.windows) == ["by-hand", "fans"]
+    applied(pool, policy, prune=True)
+    assert list(pool.ledger.windows) == ["fans"]
+    with pytest.raises(TallyardError, match="2: from: write a date and time"):
+        read("windows:\n  w: {nodes: [n], from: 02:00}")
+
+
+def test_roles_are_declared_and_confined_and_devices_alone_are_warned_of(read):
+    pool = Pool()
+    pool.node("n", {"a/gpu": 8}, labels={"memory": "80"})
+    pool.send({"type": "role", "role": "stale"})
+    (policy,) = read(
+        "settings: {declared_roles_only: true}\n"
+        "roles: {bare: , ml: {guarantee: {a/gpu: 8}, selector: {memory: 80}, max_run_ms: 5}}"
+    )
+    [warning] = applied(pool, policy, prune=True).warnings
+    assert warning.startswith("role ml is guaranteed devices alone")
+    assert pool.ledger.tree.declared == {"bare", "ml"}
+    assert pool.ledger.tree.time_limit("ml") == 5
 
 
 def test_apply_from_before_the_first_worker_to_a_rejection(tallyard, kafka, start_worker):

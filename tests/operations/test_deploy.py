@@ -11,9 +11,10 @@ from pathlib import Path
 
 import yaml
 
+from rigs.checkout import ROOT
 from tallyard.cli import catalog
 from tests.support.control_plane import control_plane
-from tests.support.needs import ROOT, program
+from tests.support.needs import program
 
 DEPLOY = ROOT / "deploy"
 

@@ -8,10 +8,11 @@ import pytest
 from confluent_kafka.admin import AclBinding, AdminClient, ConfigEntry, ConfigResource
 from confluent_kafka.admin import AlterConfigOpType as Operation
 
+from rigs.kafka import flags, new_connection
+from rigs.waiting import wait_for
 from tallyard.client import BlockingClient
 from tallyard.kafka.local_broker import LocalBroker, free_port
 from tallyard.kafka.topics import ensure_topics
-from tests.support.kafka import flags, new_connection, wait_for
 from tests.support.registry import SmallRegistry
 
 
@@ -38,7 +39,7 @@ def test_settings_and_versions_need_no_broker(doctor, monkeypatch, closed_addres
     monkeypatch.setattr(
         metadata, "version", lambda n: "0.15.0" if n == "aiokafka" else installed(n)
     )
-    assert "settings: TALLYARD_PREFX is no setting; did you mean `TALLYARD_PREFIX`?" in doctor(
+    assert "settings: TALLYARD_PREFX is not a setting; did you mean `TALLYARD_PREFIX`?" in doctor(
         None, "warning"
     )
     key, version, broker = doctor(None, "failed", "--config=s.toml")

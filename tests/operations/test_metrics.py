@@ -9,15 +9,15 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from rigs.checkout import ROOT
+from rigs.waiting import wait_for
 from tallyard.agents import metrics_census, metrics_pools
 from tallyard.agents.metrics_census import OTHER_ROLES
 from tallyard.agents.metrics_pools import PoolSeries
 from tallyard.client import BlockingClient
 from tallyard.kafka.topics import partition_of
-from tallyard.ledger.claim import physical
+from tallyard.ledger.accounts import charged
 from tallyard.ledger.ledger import Ledger
-from tests.support.kafka import wait_for
-from tests.support.needs import ROOT
 from tests.support.rounds import GPU, Pool, claim, node
 from tests.support.workload import Workload
 
@@ -52,14 +52,16 @@ async def test_use_equals_the_sum_over_claims_in_random_histories():
             allocated, scavenged = Counter(), Counter()
             for grant in filter(None, (one.grant for one in ledger.claims.values())):
                 tiers.add(grant.tier)
-                for name, amount in physical(grant).items:
+                for name, amount in charged(ledger, grant).items:
                     tier = "firm" if grant.tier == "firm" else "lent"
                     allocated[grant.role, tier, name] += amount / 1000
                 for name, amount in grant.scavenged.items:
                     scavenged[grant.role, name] += amount / 1000
             by = await series_of([ledger])
             for sums in (allocated, scavenged):
-                for key in [key for key in sums if key[-1] not in ledger.totals]:
+                for key in [
+                    key for key in sums if key[-1] not in ledger.totals | ledger.inventory.totals
+                ]:
                     del sums[key]
             assert by("allocated", "role", "tier", "resource") == pytest.approx(allocated)
             assert by("scavenged_allocated", "role", "resource") == pytest.approx(scavenged)

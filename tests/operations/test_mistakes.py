@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from rigs.checkout import ROOT, TALLYARD
 from tallyard.cli import catalog
 from tests.operations.conftest import Ran
-from tests.support.needs import ROOT, TALLYARD
 
 COMMANDS = {" ".join(words): command for words, command in catalog.every_command().items()}
 ARGUMENTS = {
@@ -32,6 +32,16 @@ ARGUMENTS = {
     "explain": "a",
     "history": "a",
     "replay": "--set=placement=spread",
+    "logs": "job",
+    "cancel": "job",
+    "extend": "job --to=1h",
+    "sender add": "ada --role=ml",
+    "sender remove": "ada",
+    "drain": "n",
+    "undrain": "n",
+    "window book": "demo n --role=ml --for=1h",
+    "window remove": "demo",
+    "pool remove": "typo",
 }
 EVENTS = [
     {"type": "node_up", "node": "n", "resources": {"cpu": 2}},
@@ -44,7 +54,8 @@ def having(key):
 
 
 def line_of(name, *more):
-    return [*name.split(), *ARGUMENTS.get(name, "").split(), *more]
+    program = ["--", "true"] if name == "run" else []
+    return [*name.split(), *ARGUMENTS.get(name, "").split(), *more, *program]
 
 
 @pytest.fixture(autouse=True)

@@ -5,18 +5,19 @@ import re
 import subprocess
 import urllib.parse
 import urllib.request
+from contextlib import ExitStack
 
 import pytest
 import yaml
 
+from rigs.checkout import ROOT
+from rigs.prometheus import RULES, Prometheus
+from rigs.waiting import wait_for
 from tallyard.client import BlockingClient
-from tallyard.kafka.local_broker import free_port
-from tests.support.kafka import wait_for
-from tests.support.needs import ROOT, program
+from tests.support.needs import program
 from tests.support.rounds import GPU, claim, node
 
 TOKEN = "0123456789abcdef"
-RULES = (ROOT / "deploy/prometheus/alerts.yaml").read_text()
 ALERTS = [rule for group in yaml.safe_load(RULES)["groups"] for rule in group["rules"]]
 DASHBOARD = json.loads((ROOT / "deploy/grafana/tallyard.json").read_text())
 
@@ -33,39 +34,9 @@ def queries():
 
 @pytest.fixture
 def start_prometheus(tmp_path):
-    """Only the target, the token's path and the waiting times differ from what is shipped."""
-    executable, address, started = program("prometheus"), f"127.0.0.1:{free_port()}", []
-
-    def ask(path, **parameters):
-        url = f"http://{address}/api/v1/{path}?{urllib.parse.urlencode(parameters)}"
-        with urllib.request.urlopen(url, timeout=30) as reply:
-            return json.load(reply)["data"]
-
-    def is_up():
-        assert started[0].poll() is None
-        try:
-            return ask("rules")
-        except OSError:
-            return False
-
-    def start(port, token_file):
-        config = yaml.safe_load((ROOT / "deploy/prometheus/prometheus.yaml").read_text())
-        config["global"] = {"scrape_interval": "1s", "evaluation_interval": "500ms"}
-        (job,) = config["scrape_configs"]
-        del job["dns_sd_configs"]
-        job["static_configs"] = [{"targets": [f"127.0.0.1:{port}"]}]
-        job["authorization"]["credentials_file"] = str(token_file)
-        (tmp_path / "prometheus.yaml").write_text(yaml.safe_dump(config))
-        (tmp_path / "alerts.yaml").write_text(re.sub(r"for: \w+", "for: 1s", RULES))
-        options = ["--config.file=prometheus.yaml", f"--web.listen-address={address}"]
-        started.append(subprocess.Popen([executable, *options], cwd=tmp_path))
-        wait_for(is_up, "Prometheus")
-        return ask
-
-    yield start
-    for process in started:
-        process.kill()
-        process.wait()
+    program("prometheus")
+    with ExitStack() as stack:
+        yield lambda port, token: stack.enter_context(Prometheus(tmp_path, [port], token, True))
 
 
 def test_every_query_has_data_and_killing_the_worker_fires_the_alert(
@@ -73,7 +44,7 @@ def test_every_query_has_data_and_killing_the_worker_fires_the_alert(
 ):
     (token_file := tmp_path / "token").write_text(TOKEN)
     worker = start_worker(f"--web-token-file={token_file}", "--snapshot-every=1", ready=False)
-    ask = start_prometheus(worker.port, token_file)
+    prometheus = start_prometheus(worker.port, token_file)
     worker.wait_ready()
     wired = {GPU: {"links": [[0, 2, 1], [2, 0, 1], [1, 1, 0]]}}
     unanswered = {
@@ -82,7 +53,7 @@ def test_every_query_has_data_and_killing_the_worker_fires_the_alert(
     }
 
     def has_data(query):
-        found = ask("query", query=query)["result"]
+        found = prometheus.ask("query", query=query)["result"]
         return found and all(one["value"][1] != "NaN" for one in found)
 
     def all_answer():
@@ -91,13 +62,15 @@ def test_every_query_has_data_and_killing_the_worker_fires_the_alert(
         return not unanswered
 
     def firing():
-        return {a["labels"]["alertname"] for a in ask("alerts")["alerts"] if a["state"] == "firing"}
+        return {labels["alertname"] for labels in prometheus.firing()}
 
     with BlockingClient(kafka) as client:
         client.send(
             {"type": "pool", "oversubscription": {"estimator": "fixed", "resources": {"cpu": 2}}},
+            {"type": "pool", "fairness_half_life_ms": 1000},
             node("n", {"cpu": 8, GPU: 3}, topology=wired),
             {"type": "role", "role": "ml", "guarantee": {GPU: 2}},
+            claim("steady", {GPU: 1}, role="ml"),
             claim("idle", {"cpu": 1}, tier="scavenged"),
         )
         wait_for(all_answer, unanswered)
@@ -123,7 +96,7 @@ def test_the_rules_pass_their_tests_and_each_is_tested_and_explained():
     ]
     names = {alert["alert"] for alert in ALERTS}
     assert names == {case["alertname"] for case in cases if "exp_alerts" in case}
-    assert names == set(re.findall(r"`(Tallyard\w+)`", (ROOT / "docs/operations.md").read_text()))
+    assert names == set(re.findall(r"`(Tallyard\w+)`", (ROOT / "docs/metrics.md").read_text()))
 
 
 def test_the_configuration_is_valid():

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from rigs.checkout import ROOT
 from tallyard.cli import catalog
-from tallyard.cli.logs import start_logging
+from tallyard.cli.log_setup import start_logging
 from tallyard.cli.settings_file import SettingsFile
-from tests.support.needs import ROOT
 
 SET = ("role", "set", "ml", "--dry-run")
 

@@ -4,8 +4,9 @@ from itertools import combinations, permutations
 
 import pytest
 
+from rigs.checkout import ROOT
 from tallyard.model.topology import Wiring
-from tests.support.needs import ROOT, shared_path
+from tests.support.needs import shared_path
 from tests.support.rounds import GPU, PPU, Pool
 
 EXAMPLE = (ROOT / "examples" / "ppu-16-topology.txt").read_text()

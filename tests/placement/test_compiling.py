@@ -6,7 +6,7 @@ import sys
 
 PROGRAM = """
 import sys
-from tallyard.placement.kernels.compiling import kernel
+from tallyard.compiling import kernel
 
 @kernel
 def twice(number: int) -> int:
@@ -29,7 +29,7 @@ def test_a_read_only_install_compiles_once_says_so_and_mends_a_broken_cache(tmp_
         command = [sys.executable, tmp_path / "program.py"]
         done = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
         answer, loaded_compiler = done.stdout.split()
-        return answer, "compiling the placement kernels" in done.stderr, loaded_compiler
+        return answer, "compiling the kernels" in done.stderr, loaded_compiler
 
     assert run() == ("42", True, "True")
     assert run() == ("42", False, "False")

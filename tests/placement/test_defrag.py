@@ -5,10 +5,10 @@ from itertools import product
 
 import pytest
 
+from rigs.checkout import TALLYARD
 from tallyard.allocation.defrag import propose
 from tallyard.formats.journal_file import write_journal
 from tallyard.ledger import snapshot
-from tests.support.needs import TALLYARD
 from tests.support.rounds import GPU, Pool, claim, node
 
 

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rigs.checkout import ROOT
 from tallyard.ledger.room import Bank
 from tallyard.model.topology import Wiring
 from tallyard.placement import devices
@@ -15,7 +16,7 @@ from tallyard.placement.devices import (
     is_best_set,
     nearest_nics,
 )
-from tests.support.needs import ROOT, shared_path
+from tests.support.needs import shared_path
 
 PALETTES = [(10, 20, 100, 200), (0, 1), (-5, 0, 7), (0.1, 0.2, 0.3, 0.30000000000000004, 1e15)]
 

@@ -3,6 +3,7 @@
 import random
 from fractions import Fraction
 
+import numpy as np
 import pytest
 
 from tallyard.engine import Engine
@@ -15,7 +16,6 @@ from tallyard.placement.admission import admits
 from tallyard.placement.demand import Demand
 from tallyard.placement.devices import choose_devices
 from tallyard.placement.index import SKIP, NodeIndex
-from tallyard.placement.sleepers import Sleepers
 from tests.support.rounds import GPU, Pool, claim, grouped_links, node, release
 
 WIRINGS = [
@@ -112,14 +112,14 @@ def shown(index, demand):
 
 
 def answers(index, demand):
-    live = [node for node in index.ledger.slots if node]
+    among, slots = [], np.arange(len(index.ledger.slots))[::-1]
+    index.first_among(demand, lambda node: among.append(node.name), slots)
     return {
         "first": shown(index, demand),
-        "rank": [node.name for node in index.rank(demand, live[::-1])],
+        "rank": among,
         "admitted": index.admitted(demand.constraints).nonzero()[0].tolist(),
         "any": index.any_admitted(demand.constraints),
         "copies": {slot: n for slot, n in enumerate(index.copies(demand).tolist()) if n},
-        "yield": index.could_yield(demand).nonzero()[0].tolist(),
         "nearest": [node.name for node in index.nearest(demand)],
     }
 
@@ -168,11 +168,6 @@ def check_against_plain_python(ledger, demand, found):
     ]
     assert order == sorted(order)
     wanted = demand.physical.items
-    assert found["yield"] == [
-        node.slot
-        for node in undrained
-        if all(node.room.free.get(n, 0) + node.yielding.get(n, 0) >= a for n, a in wanted)
-    ]
     assert sorted(found["nearest"]) == sorted(
         n.name for n in undrained if fits_in(wanted, n.usable)
     )
@@ -193,24 +188,6 @@ def test_a_lived_index_answers_as_a_fresh_one_and_as_plain_python(seed, placemen
                 check_against_plain_python(history.ledger, demand, found)
                 nonempty += len(found["first"]) > 1
     assert nonempty > 30
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_sleepers_wake_when_they_fit(seed):
-    history = History(seed, "binpack")
-    sleepers, demands = Sleepers(history.index), {history.demand(): None for _ in range(60)}
-    for _ in range(150):
-        history.step()
-        for demand in demands:
-            sleepers.add(demand)
-        sleepers.discard(gone := history.pick(*demands))
-        nodes = history.random.sample(
-            [*history.ledger.nodes.values()], len(history.ledger.nodes) // 4
-        )
-        woken = sleepers.wake(nodes)
-        assert {d for d in demands if d != gone and history.index.rank(d, nodes)} <= set(woken)
-        assert gone not in woken
-        assert len(sleepers) == len(demands) - 1 - len(woken)
 
 
 def pool_of(count, **settings):

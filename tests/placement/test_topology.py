@@ -1,10 +1,14 @@
 import msgspec
 import pytest
 
+from rigs.checkout import ROOT
 from tallyard.model.topo_text import parse_topo_text
 from tallyard.model.topology import Wiring
-from tests.support.needs import ROOT, shared_path
+from tests.support.journals import rounds
+from tests.support.needs import shared_path
+from tests.support.rounds import GPU, node
 
+LEGEND = "\nLegend:\n\n  X    = Self\n\nNIC Legend:\n\n  NIC0: mlx5_0\n  NIC1: mlx5_1\n"
 TEXT = (
     "\tGPU0\tGPU1\tGPU2\tNIC0\tNIC1\tCPU Affinity\tNUMA Affinity\tGPU NUMA ID\n"
     "GPU0\t X \tNV2\tSYS\tPIX\tSYS\t0-7,16-23\t0\t\tN/A\n"
@@ -12,8 +16,7 @@ TEXT = (
     "GPU2\tSYS\tPHB\t X \tSYS\tPIX\t8-15\t1\t\tN/A\n"
     "NIC0\tPIX\tPXB\tSYS\t X \tSYS\n"
     "NIC1\tSYS\tSYS\tPIX\tSYS\t X \n"
-    "\nLegend:\n\n  X    = Self\n\nNIC Legend:\n\n  NIC0: mlx5_0\n  NIC1: mlx5_1\n"
-)
+) + LEGEND
 
 # The count of devices, the weight of 0 to 1, the NUMA nodes, the groups, and device 0's NIC.
 PUBLISHED = {
@@ -78,10 +81,36 @@ def test_the_example_has_16_ppus_and_says_that_it_is_assumed():
         TEXT.replace("GPU0", "\x1b[4mGPU0", 1).replace("ID", "ID\x1b[0m"),
         TEXT.replace("GPU0", "[4mGPU0", 1).replace("ID", "ID[0m"),
         TEXT.replace("GPU2", "GPU7").replace("GPU1", "GPU4"),
+        TEXT.replace("NIC0\tNIC1", "NIC0NIC1").partition("NIC0\tPIX")[0] + LEGEND,
+        TEXT.replace("PIX\tSYS\t0", "PIXSYS\t0").replace("PIX\t8", "PIX8"),
+        TEXT.replace("NV2\tSYS", "NV2SYS"),
     ],
 )
 def test_text_reads_alike_however_it_was_saved(text):
     assert parse_topo_text(text) == parse_topo_text(TEXT)
+
+
+@pytest.mark.parametrize("nic", ["NIC", "mlx5_", "mlx5_bond_", "ibp1s", "irdma"])
+def test_any_two_headings_may_run_together(nic):
+    text = TEXT.replace("NIC0", f"{nic}0").replace("NIC1", f"{nic}1")
+    header, rest = text.split("\n", 1)
+    for tab in (n for n, letter in enumerate(header) if letter == "\t"):
+        assert parse_topo_text(f"{header[:tab]}{header[tab + 1 :]}\n{rest}") == parse_topo_text(
+            text
+        )
+
+
+def test_a_real_paste_keeps_its_numa_nodes_and_nics():
+    layout = Wiring(text=shared_path("cases/files/nvidia-glued-headings.txt").read_text()).layout
+    assert (layout.numa, layout.nics[5]) == ((0, 0, 0, 0, 1, 1, 1, 1), "mlx5_9")
+
+
+@pytest.mark.parametrize("tool", ["npu-smi", "rocm-smi"])
+def test_another_vendors_matrix_is_rejected_with_a_pointer_to_links(tool):
+    text = shared_path(f"cases/files/{tool}-topo.txt").read_text()
+    up = node("n1", {GPU: 8}, topology={GPU: {"text": text}})
+    [[reject]] = (record.commands for record in rounds((0, up)))
+    assert reject.reason.endswith("give `links`, a matrix of weights in which higher is better")
 
 
 def test_columns_out_of_order_are_numbered_by_their_labels():

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from rigs.waiting import wait_for
 from tallyard.reporter.cgroups import Cgroup
 from tallyard.reporter.processes import send_signal
 from tallyard.reporter.store import Store
 from tallyard.reporter.supervisor import Supervisor
-from tests.support.kafka import wait_for
 
 
 @pytest.fixture

@@ -59,7 +59,7 @@ def is_paused(pid):
 
 
 class Tool:
-    """A card is `index, uuid, ECC errors`. The field for remapped rows is unknown to it."""
+    """A card is `index, uuid, ECC errors[, MIG mode]`. It knows no field of remapped rows."""
 
     def __init__(self, directory, monkeypatch, name, count, topology):
         self.cards, self.fault = directory / f"{name}.cards", directory / f"{name}.fault"
@@ -73,7 +73,9 @@ class Tool:
               "topo -m") cat "$0.topo";;
               *remapped*) echo 'Field is not a valid field to query.'; exit 2;;
               *--id=*) grep "${{3#--id=}}," "$0.cards" || exit 6;;
-              --query-{kind}=*ecc*) cat "$0.cards";;
+              --query-{kind}=*ecc*mig*) cat "$0.cards";;
+              --query-{kind}=*ecc*) cut -d, -f1-3 "$0.cards";;
+              --query-{kind}=*mig*) cut -d, -f1,2,4 "$0.cards";;
               --query-{kind}=*) cut -d, -f1,2 "$0.cards";;
             esac"""
         (directory / name).write_text(f"#!/bin/sh{script}\n")
@@ -81,4 +83,4 @@ class Tool:
         monkeypatch.setenv("PATH", f"{directory}:{os.environ['PATH']}")
 
     def show(self, *cards):
-        self.cards.write_text("".join(f"{card}\n" for card in cards))
+        self.cards.write_text("".join(f"{c}{', [N/A]' * (c.count(',') < 3)}\n" for c in cards))

@@ -7,6 +7,9 @@ from contextlib import asynccontextmanager, suppress
 
 import pytest
 
+from rigs.checkout import TALLYARD
+from rigs.kafka import flags
+from rigs.waiting import PATIENCE_SECONDS
 from tallyard.client import Client
 from tallyard.kafka.topics import delete_before
 from tallyard.model.events import DeviceHealth, NodeUp, Release, Usage
@@ -22,8 +25,6 @@ from tests.reporter.helpers import (
     until_it_uses,
     written,
 )
-from tests.support.kafka import PATIENCE_SECONDS, flags
-from tests.support.needs import TALLYARD
 from tests.support.rounds import GPU
 
 WAIT = 'echo $$ >> "$0"; while [ ! -e "$0.end" ]; do sleep 0.05; done'
@@ -94,7 +95,7 @@ async def test_each_way_that_a_run_ends(cluster, tmp_path, monkeypatch):
         await cluster.send(release("gone"))
         await eventually(lambda: not is_alive(pid))
 
-        device = int(await written(card))
+        device = int((await written(card)).removeprefix("GPU-n"))
         tool.show(*(f"{n}, GPU-n{n}, {int(n == device)}" for n in range(2)))
         assert (await cluster.expect("revoke", "card")).reason == "device_failed"
         await cluster.heard(Release, claim="card")
@@ -110,6 +111,18 @@ async def test_a_card_lost_between_two_agents_has_its_claim_revoked(cluster, tmp
     tool.show(f"0, GPU-n{1 - held}, 0")
     async with cluster.agent(run=False):
         assert (await cluster.expect("revoke", "a")).reason == "device_failed"
+
+
+async def test_a_broken_tool_at_the_start_does_not_shrink_the_node(
+    cluster, tmp_path, monkeypatch, caplog
+):
+    tool = Tool(tmp_path, monkeypatch, "nvidia-smi", 2, "")
+    tool.fault.write_text("echo 'Driver/library version mismatch'; exit 18")
+    async with cluster.agent(run=False):
+        await cluster.heard(Usage)
+        assert "version mismatch" in caplog.text and not await cluster.events(NodeUp)
+        tool.fault.write_text("")
+        assert (await cluster.heard(NodeUp))[0].resources.to_json()[GPU] == 2
 
 
 async def test_without_run_it_only_reports(cluster, tmp_path):
@@ -163,9 +176,41 @@ async def test_a_node_that_was_given_up_kills_its_runs_and_spares_their_names(cl
     async with cluster.agent():
         again = await written(tmp_path / "again")
         assert not is_alive(pid)
-        await eventually(lambda: len(list(cluster.state_dir.glob("*/runs/*"))) == 1)
+        await eventually(lambda: len(list(cluster.state_dir.glob("*/runs/*.json"))) == 1)
         assert is_alive(again)
     assert await cluster.events(Release) == []
+
+
+async def test_a_member_whose_peers_node_was_lost_is_released(cluster, tmp_path):
+    gang, peer = (
+        {"name": "g", "size": 2},
+        {"type": "node_up", "node": "n2", "resources": {"fpga": 1}},
+    )
+    async with cluster.agent():
+        await cluster.send({"type": "pool", "grace_ms": 300}, peer)
+        await cluster.send(job("a", tmp_path / "a", gang=gang))
+        await cluster.send(claim("b", gang=gang) | {"resources": {"fpga": 1}})
+        pid = await written(tmp_path / "a")
+        await cluster.send({"type": "node_down", "node": "n2"})
+        await cluster.heard(Release, claim="a")
+    assert not is_alive(pid)
+
+
+async def test_a_restart_leaves_a_card_that_an_operator_marked_bad(cluster, tmp_path, monkeypatch):
+    tool = Tool(tmp_path, monkeypatch, "nvidia-smi", 2, "")
+    tool.show("0, GPU-n0, 1", "1, GPU-n1, 1")
+    async with cluster.agent(run=False):
+        await cluster.heard(DeviceHealth, device=1)
+    mark = {"type": "device_health", "node": "n1", "resource": GPU, "device": 0, "healthy": False}
+    await cluster.send(mark)
+    tool.show("0, GPU-n0, 0", "1, GPU-n1, 0")
+    async with cluster.agent(run=False):
+        await cluster.heard(DeviceHealth, device=1, healthy=True)
+        await cluster.send(*(claim(name) | {"resources": {GPU: 1}} for name in "ab"))
+        assert (await cluster.expect("bind", "a")).devices == {GPU: (1,)}
+        await cluster.expect("pending", "b")
+        await cluster.send(mark | {"healthy": True})
+        await cluster.expect("bind", "b")
 
 
 async def test_it_goes_on_past_commands_that_have_expired(cluster, kafka, tmp_path, caplog):

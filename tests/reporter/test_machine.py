@@ -7,6 +7,7 @@ import subprocess
 import psutil
 import pytest
 
+from rigs.checkout import ROOT, TALLYARD
 from tallyard.errors import TallyardError
 from tallyard.reporter import meter
 from tallyard.reporter.cgroups import Cgroup, own_cgroup
@@ -15,7 +16,6 @@ from tallyard.reporter.environment import environment
 from tallyard.reporter.machine import Machine, parse_label, parse_resources, parse_taint
 from tallyard.reporter.pacer import Pacer
 from tests.reporter.helpers import Tool, bind
-from tests.support.needs import ROOT, TALLYARD
 from tests.support.rounds import GPU, PPU
 
 PAIR = "\tGPU0\tGPU1\nGPU0\t X \tNV4\nGPU1\tNV4\t X \n"
@@ -113,9 +113,38 @@ def test_a_matrix_that_cannot_be_read_is_left_out(tmp_path, monkeypatch, caplog)
     assert "shows 2 devices" in caplog.text
 
 
-def test_a_tool_with_no_driver_shows_no_devices(tool):
-    tool.fault.write_text("echo 'NVIDIA-SMI has failed, sorry'; exit 9")
-    assert Detector().look() is None
+NO_DRIVER = "echo 'NVIDIA-SMI has failed, sorry'; exit 9"
+
+
+@pytest.mark.parametrize(
+    ("fault", "options", "refused"),
+    [
+        (NO_DRIVER, [], True),
+        (NO_DRIVER, ["--resources=gpus:0"], False),
+        ("echo 'No devices were found'; exit 6", [], False),
+    ],
+)
+def test_a_broken_tool_is_not_taken_for_a_machine_without_cards(tool, fault, options, refused):
+    tool.fault.write_text(fault)
+    done = subprocess.run([*TALLYARD, "node", "--print", *options], capture_output=True, text=True)
+    assert ("nvidia-smi ended with 9: NVIDIA-SMI has failed" in done.stderr) == refused
+    assert (done.returncode, bool(done.stdout)) == (refused, not refused)
+
+
+def test_a_card_in_mig_mode_is_left_out_and_the_others_keep_their_links(tmp_path, monkeypatch):
+    rows = ["\tGPU0\tGPU1\tGPU2", "GPU0\tX\tSYS\tNV4", "GPU1\tSYS\tX\tSYS", "GPU2\tNV4\tSYS\tX"]
+    tool = Tool(tmp_path, monkeypatch, "nvidia-smi", 3, "\n".join(rows))
+    machine, detector = Machine("n1", "default", tmp_path), Detector()
+    assert machine.describe(detector.look()).resources.to_json()[GPU] == 3
+    tool.show("0, GPU-n0, 0, Disabled", "1, GPU-n1, 0, Enabled", "2, GPU-n2, 0")
+    for event in (machine.describe(detector.look()), describe(tmp_path)):
+        assert event.resources.to_json()[GPU] == 2
+        assert event.topology[GPU].names == ("GPU-n0", "GPU-n2")
+        assert event.topology[GPU].links == ((0, 410), (410, 0))
+    tool.show(*(f"{n}, GPU-n{n}, 0, Enabled" for n in range(3)))
+    assert GPU not in machine.describe(detector.look()).resources.amounts
+    tool.show(*(f"{n}, GPU-n{n}, 0, Disabled" for n in range(3)))
+    assert health(detector) == [True] * 3
 
 
 def test_health_follows_errors_and_cards_that_vanish(tool):
@@ -138,23 +167,33 @@ def test_a_failing_tool_condemns_only_a_card_that_it_calls_lost(tool):
     assert health(detector) == [True, False]
 
 
-def test_cards_are_remembered_until_a_reboot(tool, store, monkeypatch):
+def test_cards_are_remembered(tool, store):
     tool.show("0, GPU-n0, 3", "1, GPU-n1, 0")
     store.save_cards(found := Detector().look())
-    assert store.cards() == found
     tool.fault.write_text("exit 18")
-    assert Detector(store.cards()).look() == found
+    assert Detector(*store.cards()).look() == found
     tool.fault.write_text('case "$*" in *--id=GPU-n0) echo 0, GPU-n0; exit;; *) exit 15;; esac')
-    assert health(Detector(store.cards())) == [False, False]
+    assert health(Detector(*store.cards())) == [False, False]
+
+
+def test_after_a_reboot_the_old_cards_count_only_while_the_tool_fails(tool, store, monkeypatch):
+    store.save_cards(Detector().look())
     monkeypatch.setattr("tallyard.reporter.store.boot_id", lambda: "another")
-    assert store.cards() is None
+    tool.fault.write_text(NO_DRIVER)
+    detector = Detector(*store.cards())
+    assert health(detector) == [False, False] and GPU in detector.troubles
+    tool.fault.write_text("")
+    tool.show("0, GPU-n1, 0")
+    assert health(detector) == [True] and not detector.troubles
 
 
-def test_device_variables_follow_the_cards_that_were_bound(tool):
+@pytest.mark.parametrize(("resource", "expected"), [(GPU, "GPU-n0"), (PPU, "2")])
+def test_device_variables_follow_the_cards_that_were_bound(tool, resource, expected):
     tool.show("0, GPU-n1, 0", "2, GPU-n0, 0")
-    grant = bind("a", (), devices={GPU: (0,)}, device_names={GPU: ("GPU-n0",)})
+    grant = bind("a", (), devices={resource: (0,)}, device_names={resource: ("GPU-n0",)})
     variables = environment(grant, "id", Detector().look())
-    assert variables["CUDA_VISIBLE_DEVICES"] == variables["NVIDIA_VISIBLE_DEVICES"] == "2"
+    vendors = variables["NVIDIA_VISIBLE_DEVICES"] + variables["HGGC_VISIBLE_DEVICES"]
+    assert variables["CUDA_VISIBLE_DEVICES"] == vendors == expected
 
 
 @pytest.mark.parametrize(("declared", "expected"), [(64, 30), (48, 14), (8, 0), (100, 30)])

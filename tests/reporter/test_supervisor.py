@@ -8,10 +8,13 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 from msgspec.structs import replace
 
+from rigs.checkout import ROOT
 from tallyard.client import StepFailed, TallyardError
+from tallyard.model.jobs import Outcome
 from tallyard.model.resources import Resources
 from tallyard.reporter.cgroups import Cgroup
 from tallyard.reporter.meter import Meter
@@ -30,7 +33,6 @@ from tests.reporter.helpers import (
     until_it_uses,
     written,
 )
-from tests.support.needs import ROOT
 
 PPU = "alibabacloud.com/ppu"
 SLEEP = ("sleep", "300")
@@ -82,7 +84,7 @@ async def test_what_a_finished_command_leaves_behind_is_killed(supervise, tmp_pa
     script = 'setsid sleep 300 & a=$!; env -i sleep 300 & echo $a $! > "$0"; exit 3'
     run = await start(supervise(), bind("a", shell(script, tmp_path / "pids")))
     await eventually(lambda: run.ended)
-    assert run.exit_status == 3
+    assert run.outcome() == Outcome(status=3, finished=True, files=run.files())
     assert not any(map(is_alive, (await written(tmp_path / "pids")).split()))
 
 
@@ -97,7 +99,7 @@ async def test_stop_asks_first_and_kills_at_the_deadline(supervise, tmp_path):
     supervisor.stop(run, 300, held=True)
     await eventually(lambda: run.ended)
     assert time.monotonic() - began >= 1
-    assert (log.read_text(), run.exit_status) == ("up\nterm\n", -signal.SIGKILL)
+    assert (log.read_text(), run.outcome().signal) == ("up\nterm\n", signal.SIGKILL)
 
 
 async def test_a_restart_finds_the_run_with_its_cap_and_starts_nothing(supervise, tmp_path):
@@ -107,7 +109,11 @@ async def test_a_restart_finds_the_run_with_its_cap_and_starts_nothing(supervise
     pid = await written(tmp_path / "starts")
     second = supervise()
     run = await start(second, grant)
-    assert run.paced and run.record.process.pid == int(pid) and len(second.runs) == 1
+    assert (
+        run.paced
+        and run.record.process.pid == psutil.Process(int(pid)).ppid()
+        and len(second.runs) == 1
+    )
     second.stop(run, 0, held=True)
     third = supervise()
     await eventually(lambda: third.runs[0].ended)
@@ -143,7 +149,8 @@ async def test_an_agent_that_dies_while_it_records_a_start_runs_it_once(
     assert log.exists() == (moment == "after")
     supervisor = Supervisor(request.getfixturevalue("store"), None)
     await start(supervisor, bind("a", shell('echo ran >> "$0"', log)))
-    await eventually(lambda: supervisor.runs[0].tend() or supervisor.runs[0].ended)
+    await eventually(lambda: not supervisor.runs[0].leads())
+    assert supervisor.runs[0].outcome().status == 0
     assert log.read_text() == "ran\n"
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tallyard.engine import Engine
-from tallyard.formats.events import read_round
+from tallyard.formats.events import Round, event_from, read_round
 from tallyard.formats.json_form import to_json
 from tallyard.ledger.invariants import check_ledger
 from tallyard.percentiles import percentile
@@ -126,3 +126,12 @@ def test_the_outcome_counts_waits_and_lost_work():
         198,
         200,
     ]
+
+
+def test_a_loop_runs_on_to_time_limits_and_the_ends_of_windows_and_then_stops():
+    closed = {"type": "window", "window": "w", "nodes": ["n1"], "from": 0, "until": 5000}
+    limited = {"type": "claim", "claim": "a", "resources": {"cpu": 1}, "max_run_ms": 1000}
+    up = {"type": "node_up", "node": "n1", "resources": {"cpu": 1}}
+    loop = ClosedLoop(resubmit=True)
+    *_, last = loop.run([Round("default", 0, tuple(map(event_from, (up, closed, limited))))])
+    assert last.time == 6000 and not loop.engine("default").ledger.claims

@@ -7,9 +7,9 @@ from itertools import count
 
 from typer.testing import CliRunner
 
+from rigs.checkout import ROOT, TALLYARD
 from tallyard.cli import output
 from tallyard.cli.simulate import app
-from tests.support.needs import ROOT, TALLYARD
 from tests.support.rounds import claim, node
 
 

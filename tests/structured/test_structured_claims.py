@@ -5,7 +5,7 @@ from functools import partial
 import msgspec
 import pytest
 
-from tallyard.allocation.structured import DeviceSolver
+from tallyard.allocation.fit.structured import DeviceSolver
 from tallyard.model.commands import Bind, Pending, Reject, Revoke
 from tallyard.model.structured import DeviceClaim
 from tests.support.device_pool import ATTRIBUTES, DRIVER, device, given, request, wish

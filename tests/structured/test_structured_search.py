@@ -5,9 +5,9 @@ from itertools import combinations, product
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tallyard.allocation.structured.puzzle import Option, Puzzle, Request, bits
-from tallyard.allocation.structured.search import has_enough, search
-from tallyard.allocation.structured.walk import walk
+from tallyard.allocation.fit.structured.puzzle import Option, Puzzle, Request, bits
+from tallyard.allocation.fit.structured.search import has_enough, search
+from tallyard.allocation.fit.structured.walk import walk
 from tallyard.model.topology import Wiring
 
 DEVICES = 7

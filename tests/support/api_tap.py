@@ -1,6 +1,7 @@
 """A relay on loopback between a bridge and the test's API server, at which faults are put in."""
 
 import json
+import re
 import ssl
 import threading
 from collections.abc import Callable
@@ -9,7 +10,9 @@ from http.client import HTTPException, HTTPSConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
-from load.control_plane import HOST
+from rigs.kubernetes.control_plane import HOST
+
+_SUBRESOURCE = "/(status|binding|eviction)$"
 
 
 class Answer(NamedTuple):
@@ -25,15 +28,24 @@ class Write(NamedTuple):
     forward: Callable[[], Answer]
 
 
-def step_of(path, body):
+def step_of(method, path, body):
     """None for Leases, Events, and the word that a pod waits, which any slow watch can cause."""
     last = path.rpartition("/")[2]
     if "/pods/" in path and last == "status":
-        return None if body["status"]["conditions"][0]["reason"] == "Unschedulable" else "condition"
+        if "extendedResourceClaimStatus" in body["status"]:
+            return "name"
+        reasons = [each["reason"] for each in body["status"].get("conditions", ())]
+        return "condition" if "SchedulerError" in reasons else None
     if "/pods/" in path:
         return last
-    if "/resourceclaims/" not in path:
+    if "/persistentvolume" in path:
+        return "select-node" if "/persistentvolumeclaims/" in path else "reserve-volume"
+    if "/resourceclaims" not in path:
         return None
+    if method == "POST":
+        return "make"
+    if body is None:
+        return "protobuf"
     if last == "status":
         return "allocate" if body["status"].get("allocation") else "deallocate"
     return "protect" if body["metadata"]["finalizers"] else "unprotect"
@@ -79,10 +91,18 @@ class ApiTap(ThreadingHTTPServer):
                 response = server.getresponse()
                 return Answer(response.status, response.read())
 
-        bare, body = path.partition("?")[0], json.loads(content or "{}")
-        if not content or (step := step_of(bare, body)) is None:
+        is_json = "json" in headers.get("Content-Type", "")
+        bare, body = (
+            path.partition("?")[0],
+            json.loads(content.decode(errors="replace")) if is_json else None,
+        )
+        if not content or (step := step_of(method, bare, body)) is None:
             return exchange()
-        name = bare.split("/namespaces/")[1].split("/")[2]
+        name = (
+            body["metadata"]["name"]
+            if step == "make"
+            else re.sub(_SUBRESOURCE, "", bare).split("/")[-1]
+        )
 
         def forward():
             with self._writing:
@@ -101,19 +121,19 @@ class ApiTap(ThreadingHTTPServer):
             (claim["metadata"]["name"], other["metadata"]["name"])
             for other in self.plane.get(f"{path}/resourceclaims")["items"]
             if other["metadata"]["uid"] != claim["metadata"]["uid"]
-            and devices_of(other) & devices_of(claim)
+            and devices_of(other, whole=True) & devices_of(claim)
         ]
 
 
-def devices_of(claim):
+def devices_of(claim, whole=False):
     results = claim["status"].get("allocation", {}).get("devices", {}).get("results", ())
-    return {(each["pool"], each["device"]) for each in results}
+    return {(each["pool"], each["device"]) for each in results if not (whole and "shareID" in each)}
 
 
 class _Relay(BaseHTTPRequestHandler):
     def handle_any(self):
         content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        passed = ("Authorization", "Content-Type")
+        passed = ("Authorization", "Content-Type", "Accept")
         headers = {name: self.headers[name] for name in passed if name in self.headers}
         with suppress(OSError, HTTPException):
             if "watch=true" in self.path:

@@ -2,24 +2,27 @@
 
 import asyncio
 import json
-import subprocess
 import uuid
 from contextlib import contextmanager
 
 import yaml
 
-from load import kube_objects as k
-from load.control_plane import ApiError, collection_path
+from rigs.checkout import ROOT, TALLYARD
+from rigs.kafka import flags
+from rigs.kubernetes import objects as k
+from rigs.kubernetes.bridge import Bridge
+from rigs.kubernetes.control_plane import ApiError, collection_path
+from rigs.waiting import wait_for
 from tallyard.client import BlockingClient
 from tallyard.kafka.journal import current_ledgers, records
 from tallyard.ledger.ledger import Ledger
 from tests.support.api_tap import ApiTap, devices_of
-from tests.support.kafka import flags, wait_for
-from tests.support.needs import ROOT, TALLYARD
 
 PPU = "alibabacloud.com/ppu"
 CONTROLLERS = [f"{each}-controller" for each in ("deployment", "replicaset", "resourceclaim")]
-CONTROLLERS += ["disruption-controller"]
+CONTROLLERS += [
+    f"{each}-controller" for each in ("disruption", "job", "statefulset", "persistentvolume-binder")
+]
 
 
 def namespace(name):
@@ -34,28 +37,6 @@ def install(plane):
         plane.request("POST", f"{collection_path(found)}?fieldValidation=Strict{dry_run}", found)
     path = "/api/v1/namespaces/tallyard/serviceaccounts/tallyard-bridge/token"
     return plane.request("POST", path, {"spec": {}})["status"]["token"]
-
-
-class Bridge:
-    def __init__(self, command, log):
-        self._log = log
-        with log.open("wb") as out:
-            self.process = subprocess.Popen(command, stdout=out, stderr=out)
-
-    def log(self):
-        return self._log.read_text()
-
-    def wait_for_line(self, text):
-        def has_said():
-            assert self.process.poll() is None, self.log()
-            return text in self.log()
-
-        wait_for(has_said, f"the bridge to say {text!r}")
-        return self
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
 
 
 class Site:
@@ -113,7 +94,7 @@ class Site:
         """Returns once the pool has decided on it."""
         mark = uuid.uuid4().hex
         self._client.send(event | {"pool": self.name, "id": mark})
-        wait_for(lambda: mark in self.ledger().seen_ids, "the pool to take the event")
+        wait_for(lambda: mark in self.ledger().ids[None].seen, "the pool to take the event")
 
     def create(self, found):
         return self.plane.create(found | {"metadata": found["metadata"] | {"namespace": self.name}})
@@ -140,6 +121,22 @@ class Site:
     def resource_claims(self):
         found = self.plane.get(f"/apis/resource.k8s.io/v1/namespaces/{self.name}/resourceclaims")
         return {claim["metadata"]["name"]: claim for claim in found["items"]}
+
+    def unbound(self, *names):
+        """Once a later pod has been bound, these still have no node."""
+        self.pod(probe := f"probe-{uuid.uuid4().hex[:8]}", tolerations=[{"operator": "Exists"}])
+        self.bound(probe)
+        self.delete(probe)
+        assert [name for name in names if self.node_of(name)] == []
+
+    def made(self, prefix, count):
+        """Waits until a controller has made so many pods, and returns their names."""
+
+        def names():
+            found = sorted(name for name in self.pods() if name.startswith(f"{prefix}-"))
+            return len(found) == count and found
+
+        return self._wait(names, f"{count} pods of {prefix}")
 
     def node_of(self, name):
         return self.pods()[name]["spec"].get("nodeName")
@@ -253,7 +250,7 @@ class Site:
             if grant.node != pod["spec"]["nodeName"] or (written and json.loads(written) != given):
                 yield f"pod {name} is not where, or has not what, its grant says"
             numbered += [(grant.node, number) for each in given.values() for number in each]
-            for each in grant.allocations:
+            for each in (each for each in grant.allocations if each.name.count("/") == 1):
                 devices = {(d.device_pool, d.device) for d in each.devices}
                 used.setdefault(each.name.partition("/")[2], (devices, set()))[1].add(name)
         for name, claim in claims.items():
@@ -262,7 +259,9 @@ class Site:
                 yield f"ResourceClaim {name} has {claim['status']}; the ledger, {used.get(name)}"
             if bool(claim["metadata"].get("finalizers")) != (name in used):
                 yield f"ResourceClaim {name} has the finalizer without an allocation, or lacks it"
-        numbered += [device for claim in claims.values() for device in devices_of(claim)]
+        numbered += [
+            device for claim in claims.values() for device in devices_of(claim, whole=True)
+        ]
         if len(set(numbered)) < len(numbered):
             yield f"a device is given twice: {numbered}"
         if standing := [name for name in ledger.inventory.standing if name.startswith(self.name)]:
@@ -274,3 +273,20 @@ class Site:
             return condition()
 
         return wait_for(checked, what)
+
+
+def kill_at(site, step, name, lands=True):
+    """Kills the bridge as it makes this write. Returns a list that then holds the write."""
+    caught, bridge = [], site.bridges[-1]
+
+    def intercept(write):
+        if caught or write.step != step or not write.name.startswith(name):
+            return write.forward()
+        if lands and (answer := write.forward()).status >= 300:
+            return answer
+        bridge.kill()
+        caught.append(write)
+        return None
+
+    site.tap.on_write = intercept
+    return caught

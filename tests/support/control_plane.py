@@ -1,6 +1,6 @@
 """A real Kubernetes control plane for tests."""
 
-from load.control_plane import PROGRAMS, ControlPlane
+from rigs.kubernetes.control_plane import PROGRAMS, ControlPlane
 from tests.support.needs import program
 
 

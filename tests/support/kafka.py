@@ -1,38 +1,17 @@
 """A real Kafka for the whole test run, and workers on topics of each test's own."""
 
 import os
-import re
 import subprocess
-import time
-import urllib.request
-import uuid
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from tallyard.kafka.connection import Connection
-from tallyard.kafka.local_broker import BrokerMissing, LocalBroker, free_port
-from tests.support.needs import TALLYARD, unavailable
-
-PATIENCE_SECONDS = 120
-
-
-def wait_for(condition, what="the condition", seconds=PATIENCE_SECONDS):
-    """Returns the first true value that `condition` gives."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
-    return value
-
-
-def new_connection(brokers, **settings):
-    return Connection(brokers, f"test-{uuid.uuid4().hex[:8]}", **settings)
-
-
-def flags(kafka):
-    return ["--brokers", kafka.brokers, "--prefix", kafka.prefix]
+from rigs.checkout import TALLYARD
+from rigs.kafka import flags, new_connection
+from rigs.waiting import PATIENCE_SECONDS
+from rigs.worker import Worker
+from tallyard.kafka.local_broker import BrokerMissing, LocalBroker
+from tests.support.needs import unavailable
 
 
 def run_tallyard(kafka, *arguments, stdin=None, check=True, env=None):
@@ -47,49 +26,6 @@ def run_tallyard(kafka, *arguments, stdin=None, check=True, env=None):
     assert "Traceback" not in done.stderr, done.stderr
     assert not check or done.returncode == 0, done.stderr
     return done
-
-
-class Worker:
-    """A `tallyard worker` process."""
-
-    def __init__(self, kafka, log: Path, *arguments, partitions=2, program=None, env=None):
-        self.port, self.log = free_port(), log
-        command = [*(program or [*TALLYARD, "worker"]), *flags(kafka), f"--web-port={self.port}"]
-        command += [f"--partitions={partitions}", "--session-timeout-ms=3000", *arguments]
-        self.process = self.launch(command, env)
-
-    def launch(self, command, env):
-        with self.log.open("ab") as out:
-            return subprocess.Popen(command, stdout=out, stderr=out, env=env)
-
-    def get(self, path):
-        """The body of a route, or None unless it answers with 200."""
-        try:
-            with urllib.request.urlopen(f"http://127.0.0.1:{self.port}{path}", timeout=10) as reply:
-                return reply.read().decode()
-        except OSError:
-            return None
-
-    def metric(self, name):
-        """The value of `tallyard_<name>`; 0 while the worker does not answer."""
-        found = re.search(f"^tallyard_{re.escape(name)} (.*)", self.get("/metrics") or "", re.M)
-        return float(found[1]) if found else 0
-
-    def wait_ready(self):
-        def is_ready():
-            assert self.process.poll() is None, self.log.read_text()
-            return self.get("/ready")
-
-        wait_for(is_ready, f"the worker that logs to {self.log}")
-        return self
-
-    def stop(self):
-        self.process.terminate()
-        return self.process.wait(PATIENCE_SECONDS)
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
 
 
 @pytest.fixture(scope="session")

@@ -2,13 +2,10 @@
 
 import os
 import shutil
-import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
-TALLYARD = [sys.executable, "-m", "tallyard"]
+from rigs.checkout import ROOT
 
 
 def unavailable(reason):

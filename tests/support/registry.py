@@ -12,7 +12,8 @@ class SmallRegistry(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.schemas, self.subjects, self.requests = [], {}, []
         self.authorization = None
-        self.failing = False
+        self.failures = 0
+        """So many of the next requests get a 500."""
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def __exit__(self, *_):
@@ -33,6 +34,8 @@ class SmallRegistry(ThreadingHTTPServer):
                 named = {"subject": subject, "version": int(version), "id": schema_id}
                 return 200, self.schemas[schema_id - 1] | named
             case ["schemas", "ids", number], None:
+                if int(number) >= 2**31:  # The server's router takes only a Java int.
+                    return 404, {"error_code": 404, "message": "HTTP 404 Not Found"}
                 if 0 < int(number) <= len(self.schemas):
                     return 200, self.schemas[int(number) - 1]
                 return 404, {"error_code": 40403, "message": "Schema not found"}
@@ -44,7 +47,8 @@ class _Handler(BaseHTTPRequestHandler):
         registry = self.server
         data = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         registry.requests.append(self.path)
-        if registry.failing:
+        if registry.failures:
+            registry.failures -= 1
             status, answer = 500, {"error_code": 50001, "message": "Error in the backend datastore"}
         elif registry.authorization not in (None, self.headers["Authorization"]):
             status, answer = 401, {"error_code": 401, "message": "Unauthorized"}

@@ -8,6 +8,7 @@ from tallyard.formats.json_form import to_json
 from tallyard.ledger import snapshot
 from tallyard.ledger.invariants import check_ledger, replay_checked
 from tallyard.ledger.ledger import Ledger
+from tests.support.oracle import plain_engine
 
 PPU, GPU = "alibabacloud.com/ppu", "nvidia.com/gpu"
 
@@ -30,7 +31,7 @@ class Commands(list):
 
 class Pool:
     """Each round must replay cleanly and, with `restore`, be decided the same by an engine that
-    has just been restored from a snapshot."""
+    has just been restored from a snapshot, and by the plain scheduler."""
 
     def __init__(self, restore=True, **settings):
         self.engine = Engine("default")
@@ -45,11 +46,11 @@ class Pool:
         return self.round([event_from(event) for event in events], time)
 
     def round(self, events, time=0):
-        twin = Engine.of(snapshot.load(snapshot.dump(self.ledger))) if self.restore else None
+        saved = snapshot.dump(self.ledger) if self.restore else None
         record = self.engine.round(time, events)
-        if twin:
-            again = twin.round(time, events)
-            assert (again.commands, again.notes) == (record.commands, record.notes)
+        for twin in (Engine.of, plain_engine) if saved else ():
+            again = twin(snapshot.load(saved)).round(time, events)
+            assert (again.commands, again.notes) == (record.commands, record.notes), twin.__name__
         replay_checked(self.follower, record)
         check_ledger(self.ledger)
         self.records.append(record)

@@ -6,7 +6,13 @@ from tests.support.rounds import GPU, PPU, ack, claim, grouped_links, node, rele
 
 ROLES = ["ads", "web", "eng", "eng/ml", "eng/ml/nlp", "eng/ops"]
 MANY_ROLES = [f"team{number}" for number in range(14)]
-FEATURES = ["quota", "reservations", "gangs", "prebind", "offers", "usage", "starving", "faults"]
+FEATURES = [
+    "quota", "reservations", "gangs", "prebind", "offers", "usage", "starving", "faults", "time",
+    "windows", "models", "structured",
+]  # fmt: skip
+DRIVER = "gpu.example.com"
+TAINT = {"key": "dedicated", "effect": "NoSchedule"}
+TOLERATIONS = [{"key": "dedicated", "operator": "Exists"}]
 
 
 class Workload:
@@ -28,6 +34,8 @@ class Workload:
             "offers": [self.framework, *[self.answer] * 3],
             "usage": [self.usage] * 2,
             "faults": [self.fault, self.adopt],
+            "time": [self.extend],
+            "windows": [self.window],
         }
         self.moves += [move for name in sorted(self.features) for move in extra.get(name, [])]
 
@@ -48,7 +56,23 @@ class Workload:
         if "usage" in self.features:
             fixed = {"estimator": "fixed", "resources": {"cpu": 6}}
             settings["oversubscription"] = self.pick(fixed, {"estimator": "usage"})
-        return [{"type": "pool", **settings}, *(self.node(f"n{i}") for i in range(5))]
+        if "time" in self.features:
+            settings["grace_ms"], settings["stuck_ms"] = 1000, self.pick(0, 3000, 10**6)
+            settings["min_run_ms"] = self.pick(0, 2500)
+            settings["fairness_half_life_ms"] = self.pick(0, 20_000)
+            settings["backfill"] = self.pick("shortest", "arrival")
+        events = [{"type": "pool", **settings}, *(self.node(f"n{i}") for i in range(5))]
+        if "structured" in self.features:
+            events += [
+                {"type": "device_class", "name": "gpu"},
+                *map(self.slice, ("n0", "n3", None)),
+            ]
+        return events
+
+    def slice(self, name):
+        devices = [{"name": f"d{number}"} for number in range(4 if name else 1)]
+        where = {"name": f"slice-{name}", "device_pool": f"pool-{name}", "node": name}
+        return {"type": "device_slice", "driver": DRIVER, "devices": devices, **where}
 
     def next_round(self):
         self.time += self.pick(0, 1, 300, 2000)
@@ -66,6 +90,8 @@ class Workload:
                 self.pick(*self.roles): {"cpu": 3, "ports": [[83, 83]]},
                 self.pick(*self.roles): {"cpu": 2, GPU if name < "n3" else PPU: 2},
             }
+        if "models" in self.features and self.pick(True, False, False):
+            fields["taints"] = [TAINT]
         return node(name, resources, **fields)
 
     def new_resources(self):
@@ -84,6 +110,18 @@ class Workload:
             "throttleable": self.pick(True, False),
             "prebind": "prebind" in self.features and self.pick(True, False),
         }
+        if "time" in self.features:
+            usual |= {
+                "max_run_ms": self.pick(None, 3000, 20_000),
+                "user": self.pick(None, "a", "b"),
+            }
+        if "models" in self.features:
+            usual["tolerations"] = self.pick([], TOLERATIONS)
+        if "structured" in self.features and self.pick(True, False, False):
+            name = self.pick("shared", *[f"d{self.count}"] * 3)
+            count = 1 if name == "shared" else self.pick(1, 2, 4)
+            request = {"name": "r", "device_class": "gpu", "count": count}
+            usual["device_claims"] = [{"name": name, "requests": [request]}]
         return claim(f"c{self.count}", self.pick(*self.shapes), **(usual | fields))
 
     def claims(self):
@@ -96,14 +134,22 @@ class Workload:
 
     def gang(self):
         for name in self.some(self.ledger.gangs) * self.pick(0, 1):
-            spec = next(iter(self.ledger.gangs[name].values())).spec
-            gang = {"name": name, "size": spec.gang.size, "same": spec.gang.same}
+            spec = next(iter(self.ledger.gangs[name].members.values())).spec
+            gang = {
+                "name": name,
+                "size": spec.gang.size,
+                "same": spec.gang.same,
+                "max": spec.gang.max,
+            }
             return [self.new_claim(gang=gang, role=spec.role, tier=spec.tier, prebind=spec.prebind)]
         first = self.new_claim()
         gang = {"name": first["claim"], "size": self.pick(2, 3, 5), "same": self.pick(None, "rack")}
+        gang["max"] = self.pick(None, None, gang["size"] + 2)
         agreed = {name: first[name] for name in ("role", "tier", "prebind")}
         alike = {"resources": first["resources"]} if self.pick(True, False) else {}
-        return [self.new_claim(gang=gang, **agreed) | alike for _ in range(gang["size"])]
+        return [
+            self.new_claim(gang=gang, **agreed) | alike for _ in range(gang["max"] or gang["size"])
+        ]
 
     def release(self):
         ledger = self.ledger
@@ -127,10 +173,32 @@ class Workload:
             {"guarantee": {"cpu": self.pick(6, 40), GPU: 4}},
             {"guarantee": {PPU: 8}, "limit": {PPU: 8}},
             {"limit": {"cpu": 12}},
+            *[{"guarantee": {DRIVER: 2}, "limit": {DRIVER: 5}}] * ("structured" in self.features),
         )
+        if "models" in self.features:
+            quota |= self.pick(
+                {}, {"selector": {"rack": "a"}}, {"tolerations": self.pick([], TOLERATIONS)}
+            )
         return [
             {"type": "role", "role": self.pick(*self.roles), "weight": self.pick(1, 3), **quota}
         ]
+
+    def extend(self):
+        longer = {"type": "extend", "max_run_ms": self.pick(1000, 30_000)}
+        return [longer | {"claim": name} for name in self.some(self.ledger.claims)]
+
+    def window(self):
+        start = self.time + self.pick(-self.time, 2000, 10_000)
+        fields = {
+            "window": self.pick("w1", "w2"),
+            "nodes": self.random.sample([f"n{i}" for i in range(6)], 2),
+            "from": start,
+            "until": max(start, self.time) + self.pick(3000, 15_000),
+            "role": self.pick(None, self.roles[0]),
+            "evict": self.pick(True, False),
+            "gone": self.pick(True, False, False, False),
+        }
+        return [{"type": "window", **fields}]
 
     def fault(self):
         name = f"n{self.random.randrange(5)}"
@@ -139,6 +207,7 @@ class Workload:
             self.pick(
                 self.node(name),
                 self.node(name),
+                {"type": "node_undrain", "node": name},
                 {"type": "node_down", "node": name},
                 {"type": "node_drain", "node": name, "evict": self.pick(True, False)},
                 {"type": "device_health", "node": name, **health},

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tallyard.allocation.usage.peaks import PeakEstimator
+from tallyard.ledger.usage.peaks import PeakEstimator
 from tallyard.model.quantities import MAX_AMOUNT
 from tallyard.oversubscription import Oversubscription, Sample
 

@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
+from rigs.checkout import ROOT, TALLYARD
 from tallyard.formats.json_form import to_json
 from tallyard.oversubscription import Cap, Evict
-from tests.support.needs import ROOT, TALLYARD
 from tests.support.packages import as_installed
 from tests.usage.helpers import MINUTE, owned, report, supply
 

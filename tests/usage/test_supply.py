@@ -4,6 +4,7 @@ import pytest
 
 from tallyard.engine import Engine
 from tallyard.ledger import snapshot
+from tallyard.ledger.restore import restore
 from tests.support.rounds import GPU, Pool
 from tests.usage.helpers import GI, HOUR, MINUTE, USAGE, owned, report, settle, supply, usage
 
@@ -157,9 +158,18 @@ def test_snapshot_and_replay_give_the_same_history_and_supply_stays_in_bounds(se
             assert supply(pool) <= sum(holds.values()) - sum(used.values())
             supplied += supply(pool) > 0
     assert supplied > 20
-    replayer = Engine("default")
-    for record in pool.records:
-        replayer.replay(record)
     saved = snapshot.dump(pool.ledger)
-    assert snapshot.dump(replayer.ledger) == saved
-    assert snapshot.dump(Engine.of(snapshot.load(saved)).ledger) == saved
+    assert snapshot.dump(restore([], pool.records)["default"]) == saved
+    assert snapshot.dump(restore([saved])["default"]) == saved
+
+
+def test_a_ledger_restored_after_a_spike_lends_no_more_than_an_unbroken_one():
+    pool = owned(restore=False)
+    time = settle(pool, owner=2)
+    saved, since, calm_supply = snapshot.dump(pool.ledger), len(pool.records), supply(pool)
+    report(pool, time + MINUTE, owner=15)
+    successor = Engine.of(restore([saved], pool.records[since:])["default"])
+    report(pool, time + 2 * MINUTE, owner=2)
+    last = pool.records[-1]
+    assert successor.round(last.time, last.events) == last
+    assert supply(pool) < calm_supply - 2

@@ -2,105 +2,77 @@
 
 Faust keeps the group, the heartbeats (on a thread of their own) and the agent. But it would
 start from the group's offsets, read uncommitted data, and spend four tasks on each message.
-Here it fetches from the offsets that the owners ask for, and each fetch is one event.
+Here its thread runs a `Fetcher` for the lanes that the owners ask for, and each piece of news from
+that is one event.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections import deque
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, cast
+from types import SimpleNamespace
+from typing import Any, cast
 
 import faust
 import mode
-from aiokafka import AIOKafkaConsumer
-from aiokafka.errors import NoOffsetForPartitionError, OffsetOutOfRangeError
 from faust.app.base import BootStrategy
+from faust.assignor.partition_assignor import PartitionAssignor
 from faust.tables.manager import TableManager
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, Message
 
-from tallyard.agents.inbox import Fetched
 from tallyard.kafka.connection import Connection
+from tallyard.kafka.network.fetcher import Feed, Fetcher, News
+from tallyard.kafka.network.transport import network_of
+from tallyard.kafka.reader import new_consumer
+from tallyard.kafka.topics import ALL_TOPICS, JSON_COMMANDS
 from tallyard.model.events import INPUT_TOPICS
 
-POLL_MS = 100
 HEARTBEAT_MS = 300
-Wanted = Mapping[tuple[str, int], int]
-"""The offset to fetch from, by kind of topic and partition."""
-
-
-class Delivery(NamedTuple):
-    """The value of each event that the agent gets. It must set `taken`."""
-
-    fetched: list[Fetched]
-    taken: asyncio.Event
 
 
 class _Thread(driver.AIOKafkaConsumerThread):
     app: "WorkerApp"
+    fetcher: Fetcher | None = None
 
     def _create_worker_consumer(self, transport: driver.Transport) -> Any:
-        self._heard: dict[TP, int] = {}
-        return AIOKafkaConsumer(
-            **self.app.kafka.client_settings(),
+        return new_consumer(
+            self.app.kafka,
+            100,
             group_id=self.app.kafka.group,
             # Faust's assignor keeps partition n of every topic on one worker, and moves few.
             partition_assignment_strategy=[self.app.assignor],
-            isolation_level="read_committed",
-            enable_auto_commit=False,
-            auto_offset_reset="none",
-            fetch_max_wait_ms=POLL_MS,
-            max_partition_fetch_bytes=512 << 10,
             session_timeout_ms=self.app.session_timeout_ms,
             heartbeat_interval_ms=HEARTBEAT_MS,
             rebalance_timeout_ms=30_000,
         )
 
-    async def leave_group(self) -> None:
-        """Runs on the consumer's thread. It goes on fetching the same partitions."""
-        consumer = self._ensure_consumer()
-        await consumer._coordinator._stop_heartbeat_task()
-        places = list(consumer.assignment())
-        consumer.unsubscribe()
-        consumer.assign(places)
+    async def on_start(self) -> None:
+        await super().on_start()
+        consumer, kafka = self._ensure_consumer(), self.app.kafka
+        consumer._fetcher._fetch_task.cancel()
+        names = [*map(kafka.topic, (*ALL_TOPICS, JSON_COMMANDS))]
+        self.fetcher = Fetcher(network_of(consumer), names, kafka.topic(""))
+        self.fetcher.start()
 
-    async def pull(self, wanted: Wanted) -> list[Fetched]:
+    async def on_thread_stop(self) -> None:
+        if self.fetcher:
+            self.fetcher.stop()
+        await super().on_thread_stop()
+
+    async def leave_group(self) -> None:
         """Runs on the consumer's thread."""
         consumer = self._ensure_consumer()
-        assignment = consumer._subscription.subscription.assignment
-        kinds = {self.app.kafka.topic(kind): kind for kind in INPUT_TOPICS}
-        starts = {}
-        for place in assignment.tps if assignment else ():
-            state, start = assignment.state_value(place), wanted.get((kinds[place[0]], place[1]))
-            if not state.has_valid_position or start not in (None, state.position):
-                consumer.seek(place, start or 0)
-            if start is None:
-                state.pause()
-            else:
-                state.resume()
-                starts[place] = start
-        records, gone = {}, {}
-        try:
-            records = await consumer.getmany(*starts, timeout_ms=POLL_MS)
-        except OffsetOutOfRangeError as error:
-            gone = error.args[0]
-        except NoOffsetForPartitionError:
-            pass  # Assigned during the wait; the next pull gives it a position.
-        if not assignment or not assignment.active:
-            return []
-        found = []
-        for place, start in starts.items():
-            state = assignment.state_value(place)
-            # An empty answer is passed on once a second, to show that the broker is there.
-            second = (state.timestamp or 0) // 1000
-            heard, self._heard[place] = self._heard.get(place, 0), second
-            if state.position != start or gone.get(place) == start or second > heard:
-                end = -1 if gone.get(place) == start else max(state.lso or 0, state.position)
-                messages = records.get(place, [])
-                found.append(
-                    Fetched(kinds[place[0]], place[1], start, state.position, end, messages)
-                )
-        return found
+        await consumer._coordinator._stop_heartbeat_task()
+        consumer.unsubscribe()
+
+    async def pull(self) -> News:
+        """Runs on the consumer's thread."""
+        consumer = self._ensure_consumer()
+        assert self.fetcher is not None
+        consumer._coordinator.check_errors()
+        with consumer._subscription.fetch_context():  # Or it would leave the group, as idle.
+            return await self.fetcher.news()
 
 
 class _Consumer(driver.Consumer):
@@ -117,26 +89,37 @@ class _Consumer(driver.Consumer):
         """Faust would warn that no offset is ever acked."""
 
     async def getmany(self, timeout: float) -> AsyncIterator[tuple[TP, Message]]:
-        if not self.flow_active:
-            await self.wait(self.can_resume_flow)  # type: ignore[arg-type]
-        fetched = await self._thread.call_thread(self._thread.pull, self.app.wanted())
-        if not fetched or not self.flow_active:
-            return
-        delivery: Any = Delivery(fetched, asyncio.Event())
-        tp = TP(self.app.kafka.topic(fetched[0].kind), fetched[0].partition)
-        generation = self.app.consumer_generation_id
-        yield (
-            tp,
-            Message(*tp, 0, 0, 0, None, None, delivery, None, 0, 0, tp, generation_id=generation),
-        )
-        # A rebalance may drop the delivery. Then the same offsets are wanted, and fetched, again.
-        with suppress(TimeoutError):
-            async with asyncio.timeout(0.2):
-                await delivery.taken.wait()
+        app = self.app
+        app.news.append(await self._thread.call_thread(self._thread.pull))
+        if self.flow_active and (tp := _any_assigned(app)):
+            taken: Any = asyncio.Event()
+            generation = app.consumer_generation_id
+            yield (
+                tp,
+                Message(*tp, 0, 0, 0, None, None, taken, None, 0, 0, tp, generation_id=generation),
+            )
+            with suppress(TimeoutError):
+                async with asyncio.timeout(0.2):
+                    await taken.wait()
+        # The agent gets nothing while the group rebalances, but owners carry on.
+        app.pass_on_news()
+
+
+def _any_assigned(app: Any) -> TP | None:
+    return next(iter(app.topics._tp_to_callback), None)
 
 
 class _Transport(driver.Transport):
     Consumer = _Consumer
+
+
+class _Assignor(PartitionAssignor):
+    """Shares out the partitions that pools live on, whatever has become of the topics since."""
+
+    def assign(self, cluster: Any, member_metadata: Any) -> Any:
+        numbers = set(range(cast(WorkerApp, self.app).partitions))
+        recorded: Any = SimpleNamespace(partitions_for_topic=lambda _: numbers)
+        return super().assign(recorded, member_metadata)
 
 
 class _NoTables(TableManager):
@@ -161,14 +144,21 @@ class WorkerApp(faust.App):
     BootStrategy = _ConsumerOnly
 
     def __init__(
-        self, kafka: Connection, session_timeout_ms: int, wanted: Callable[[], Wanted]
+        self,
+        kafka: Connection,
+        partitions: int,
+        session_timeout_ms: int,
+        on_news: Callable[[News], None],
     ) -> None:
-        self.kafka, self.session_timeout_ms, self.wanted = kafka, session_timeout_ms, wanted
+        self.kafka, self.partitions, self.session_timeout_ms = kafka, partitions, session_timeout_ms
+        self.news: deque[News] = deque()
+        self._on_news = on_news
         super().__init__(
             kafka.group,
             # The hooks take their settings from `kafka`; Faust only needs a well-formed address.
             broker="kafka://{}:{}".format(*kafka.addresses()[0]),
             TableManager=_NoTables,
+            PartitionAssignor=_Assignor,
             agent_supervisor=mode.CrashingSupervisor,
             topic_allow_declare=False,
             topic_disable_leader=True,
@@ -176,13 +166,32 @@ class WorkerApp(faust.App):
             stream_wait_empty=False,
             web_enabled=False,
         )
+        topics = map(kafka.topic, INPUT_TOPICS)
+        inputs = self.topic(*topics, schema=_AsDelivered(key_serializer="raw"), acks=False)
 
-    def inputs(self) -> faust.TopicT:
-        topics = map(self.kafka.topic, INPUT_TOPICS)
-        return self.topic(*topics, schema=_AsDelivered(key_serializer="raw"), acks=False)
+        @self.agent(inputs)
+        async def schedule(signals: AsyncIterable[asyncio.Event]) -> None:
+            async for taken in signals:
+                self.pass_on_news()
+                taken.set()
+
+    def pass_on_news(self) -> None:
+        while self.news:
+            self._on_news(self.news.popleft())
 
     async def on_first_start(self) -> None:
         """Faust would make directories for tables."""
+
+    def follow(self, feeds: Sequence[Feed]) -> None:
+        self._tell_fetcher(Fetcher.follow, feeds)
+
+    def drop(self, feeds: Sequence[Feed]) -> None:
+        self._tell_fetcher(Fetcher.drop, feeds)
+
+    def _tell_fetcher(self, method: Any, feeds: Sequence[Feed]) -> None:
+        thread = cast(_Consumer, self.consumer)._thread
+        if feeds and not thread.thread_loop.is_closed():
+            thread.thread_loop.call_soon_threadsafe(method, thread.fetcher, feeds)
 
     async def leave_group(self) -> None:
         """Faust is not told, and goes on delivering."""

@@ -10,10 +10,13 @@ from dataclasses import dataclass, field
 from heapq import nlargest
 from typing import TypeVar
 
+from tallyard.history.shortfalls import Shortfalls
 from tallyard.ledger.accounts import charged
 from tallyard.ledger.ledger import Ledger
 from tallyard.ledger.node import Node
+from tallyard.ledger.past_use import BITS
 from tallyard.ledger.roles import Role
+from tallyard.ledger.windows import start_of
 from tallyard.model.quantities import UNIT
 from tallyard.model.resources import Amounts, add_amounts, is_device_name
 from tallyard.placement.stranded import CAUSES, Typical, stranded_on, typical_claim
@@ -71,6 +74,10 @@ class _Counting:
         self._count("claims", ("placed",), len(ledger.claims) - waiting - revoked)
         self._count("claims", ("revoked",), revoked)
         self._count("offers", (), len(ledger.offers))
+        self._count("planned_claims", (), len(ledger.planned))
+        holding = sum(start_of(window) <= ledger.time for window in ledger.windows.values())
+        self._count("windows", ("holds",), holding)
+        self._count("windows", ("to_come",), len(ledger.windows) - holding)
         self._count("unlisted", ("role",), len(ledger.roles) - len(self._roles))
         self._count("unlisted", ("resource",), len(self._capacity) - len(self._resources))
         self._add("capacity", (), self._capacity)
@@ -114,6 +121,10 @@ class _Counting:
                 if role.name in self._roles:
                     self._add("role_guarantee", (role.name,), role.guarantee)
                     self._add("role_limit", (role.name,), role.limit)
+                    self._add("guarantee_shortfall", (role.name,), dict.fromkeys(role.guarantee, 0))
+                    past = ledger.past_use.by_role.get(role.name, {})
+                    remembered = {name: amount >> BITS for name, amount in past.items()}
+                    self._add("role_remembered_use", (role.name,), remembered)
 
     async def _count_waiting(self) -> None:
         counts, oldest = Counter[str](), dict[str, int]()
@@ -135,7 +146,9 @@ class _Counting:
             sums["devices_stranded"].update({(cause, name): 0 for cause in CAUSES})
             sums["devices_unhealthy"][name,] = sums["empty_nodes"][name,] = 0
         usable: Amounts = {}
+        shortfalls = Shortfalls(ledger)
         async for nodes in _in_turns(ledger.nodes.values(), _NODES_A_TURN):
+            shortfalls.count(nodes)
             for node in nodes:
                 self._count("nodes", ("drained" if node.drained else "ready",), 1)
                 if not node.drained:
@@ -145,6 +158,10 @@ class _Counting:
                 for name in typical.keys() & node.room.banks:
                     self._count_devices(node, name, typical[name])
         self._add("usable", (), usable)
+        lacking = sums["guarantee_shortfall"]
+        for roles, resource, amount, _ in shortfalls.find():
+            for key in {(self._label(role), resource) for role in roles}:
+                lacking[key] = max(lacking[key], amount)
 
     def _count_scavenged(self, node: Node) -> None:
         self._add("scavenged_supply", (), node.supply.amounts)

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from heapq import nlargest
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -34,6 +35,10 @@ _GAUGES = {
     "scavenged_allocated": ("role resource", "What claims hold of the scavenged supply."),
     "role_guarantee": ("role resource", "As set; it covers the role's children."),
     "role_limit": ("role resource", "As set; it covers the role's children."),
+    "role_remembered_use": ("role resource", "Its mean use of late, as the fair order counts it."),
+    "guarantee_shortfall": ("role resource", "What its guarantee would lack on an empty pool."),
+    "planned_claims": ("", "Starving claims and gangs for which room is planned."),
+    "windows": ("state", "Windows for maintenance and bookings."),
     "devices_stranded": ("cause resource", "Free devices that no likely claim can use."),
     "devices_unhealthy": ("resource", "Devices that are reported unhealthy."),
     "empty_nodes": ("resource", "Nodes that could give all their devices to one claim."),
@@ -48,7 +53,7 @@ _FROM_ZERO = {
     "throttle": "",
     "reject": "",
     "pending": "gang constraints revoking limit guarantee capacity",
-    "revoke": "guarantee fairness priority drain node_lost device_failed qos",
+    "revoke": "guarantee fairness priority drain node_lost device_failed qos time_limit",
     "unreserve": "failed timeout released",
 }
 """Prometheus sees no increase in a series that first shows at 1."""
@@ -63,8 +68,14 @@ class _Pool:
 
 
 class PoolSeries(Collector):
-    def __init__(self, ledgers: Callable[[], Iterable[Ledger]]) -> None:
-        self._ledgers = ledgers
+    """`is_changing` tells whether a long round of a pool is running, on another thread."""
+
+    def __init__(
+        self,
+        ledgers: Callable[[], Iterable[Ledger]],
+        is_changing: Callable[[str], bool] = lambda _: False,
+    ) -> None:
+        self._ledgers, self._is_changing = ledgers, is_changing
         self._pools: WeakKeyDictionary[Ledger, _Pool] = WeakKeyDictionary()
         self._counting = asyncio.Lock()
 
@@ -79,8 +90,12 @@ class PoolSeries(Collector):
             else:
                 pool.commands[tag, ""] += count
         for command in commands:
-            if type(command) is Bind and command.devices and command.node in ledger.nodes:
-                banks = ledger.nodes[command.node].room.banks
+            if (
+                type(command) is Bind
+                and command.devices
+                and (node := ledger.nodes.get(command.node))
+            ):
+                banks = node.room.banks
                 for name, devices in command.devices.items():
                     if len(devices) > 1 and (bank := banks.get(name)) and bank.wiring:
                         score = ledger.settings.device_score
@@ -92,8 +107,10 @@ class PoolSeries(Collector):
             for ledger in self._listed():
                 pool, began = self._of(ledger), time.monotonic()
                 unchanged = pool.census is not None and pool.census.round_seq == ledger.round_seq
-                if not unchanged and began >= pool.rests_until:
-                    pool.census = await take_census(ledger)
+                if not (unchanged or began < pool.rests_until or self._is_changing(ledger.pool)):
+                    # A long round may begin meanwhile, and change what is being counted.
+                    with suppress(RuntimeError, LookupError):
+                        pool.census = await take_census(ledger)
                     rest = _REST * (time.monotonic() - began)
                     pool.rests_until = began + min(rest, _MOST_REST_SECONDS)
 
@@ -108,7 +125,8 @@ class PoolSeries(Collector):
         yield from _ages(counted, time.time() * 1000)
 
     def _listed(self) -> list[Ledger]:
-        return nlargest(MOST_POOLS, self._ledgers(), lambda x: (len(x.nodes), len(x.claims)))
+        present = (ledger for ledger in self._ledgers() if not ledger.gone)
+        return nlargest(MOST_POOLS, present, lambda x: (len(x.nodes), len(x.claims)))
 
     def _of(self, ledger: Ledger) -> _Pool:
         if (pool := self._pools.get(ledger)) is None:

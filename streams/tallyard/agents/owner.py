@@ -3,67 +3,54 @@
 import asyncio
 import logging
 import time
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 
-from tallyard.agents.memory import Collector
-from tallyard.agents.metrics import Metrics
-from tallyard.agents.pools import EngineFault, Pools, Quarantine
-from tallyard.agents.recovery import Recovery
-from tallyard.agents.snapshots import Snapshots
-from tallyard.agents.tenure import Tenure
-from tallyard.agents.transactions import Outbox, Transactions
+from tallyard.agents.quarantine import EngineFault, Quarantine
+from tallyard.agents.recovery import InputLost, Recovery, TopicGone
+from tallyard.agents.term import Context, Term
+from tallyard.agents.transactions import Transactions
+from tallyard.cancelling import keep_cancelling
 from tallyard.formats.confluent import RegistryUnavailable
-from tallyard.formats.journal_topic import Checkpoint
-from tallyard.kafka.connection import Connection, KafkaUnavailable
+from tallyard.kafka.connection import KafkaUnavailable
+from tallyard.kafka.network.fetcher import Fault
 
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 1.0
 """Longer than a heartbeat: a fenced worker learns that it was evicted before it tries again."""
-_BLAMELESS_RETRY_SECONDS = 30.0
-"""A partition that cannot go on leaves the processor to those that can."""
+_LOST_INPUT_RETRY_SECONDS = 30.0
 _LAST_COMMIT_SECONDS = 5
-_CANCEL_SECONDS = 2.0
-
-
-@dataclass(frozen=True)
-class Terms:
-    """What all the owners in one worker share."""
-
-    kafka: Connection
-    partitions: int
-    snapshot_every: int
-    skip_lost_input: bool
-    metrics: Metrics
-    assigned: asyncio.Event
-    """Clear while the group rebalances."""
-    collector: Collector = field(default_factory=Collector)
 
 
 class Owner:
-    def __init__(self, terms: Terms, partition: int) -> None:
-        self.tenure: Tenure | None = None
+    """While the worker `is_starting`, lost input ends it. Later it stays, to say what is wrong."""
+
+    def __init__(self, context: Context, partition: int, is_starting: bool = False) -> None:
+        self.term: Term | None = None
         """None until recovery has ended."""
-        self._terms, self._partition = terms, partition
+        self._context, self._partition, self._is_starting = context, partition, is_starting
         self._quarantine = Quarantine()
         self._stopping = False
+        self._trouble = Fault("recovering", "recovering")
         self.task = asyncio.create_task(self._run())
         """Fails only with an error that trying again cannot mend."""
 
+    def stalls(self) -> Iterator[Fault]:
+        return self.term.stalls() if self.term else iter([self._trouble])
+
     async def stop(self) -> None:
         self._stopping = True
-        if self.tenure:
-            self.tenure.stop()
+        if self.term:
+            self.term.stop()
             await asyncio.wait([self.task], timeout=_LAST_COMMIT_SECONDS)
-        # A cancel can be lost inside a Kafka call, and the owner would then serve for ever.
-        while self.task.cancel():
-            await asyncio.wait([self.task], timeout=_CANCEL_SECONDS)
+        keep_cancelling(self.task)
+        await asyncio.wait([self.task])
 
     async def serve_until_fenced(self) -> None:
         """After that, it takes the partition over no more."""
         self._stopping = True
-        if self.tenure:
-            self.tenure.watch_for_heir()
+        if self.term:
+            self.term.watch_for_heir()
         else:
             self.task.cancel()
         await asyncio.wait([self.task])
@@ -71,53 +58,56 @@ class Owner:
     async def _run(self) -> None:
         while not self._stopping:
             try:
-                await self._take_over_and_serve()
+                return await self._take_over_and_serve()
+            except InputLost as error:
+                if self._is_starting:
+                    raise
+                log.error("%s", error)
+                self._trouble, pause = Fault("lost_input", str(error)), _LOST_INPUT_RETRY_SECONDS
             except (KafkaUnavailable, RegistryUnavailable, EngineFault) as error:
                 if self._stopping:
-                    return
-                log.warning(
-                    "partition %d: %s; recovering from the journal",
-                    self._partition,
-                    error,
-                    exc_info=isinstance(error, EngineFault),
-                )
-                self._terms.metrics.doubts.inc()
-                stuck = isinstance(error, EngineFault) and not error.blamed
-            else:
-                return
+                    break
+                is_ours = isinstance(error, EngineFault)
+                text = "partition %d: %s; recovering from the journal"
+                log.warning(text, self._partition, error, exc_info=is_ours)
+                self._context.metrics.doubts.inc()
+                self._trouble = Fault("recovering", f"recovering, since {error}")
+                if isinstance(error, TopicGone):
+                    self._trouble = Fault("topic_missing", str(error))
+                pause = 0 if is_ours else RETRY_SECONDS
             # Out here, the error's traceback no longer keeps the dropped ledgers alive.
-            await asyncio.sleep(_BLAMELESS_RETRY_SECONDS if stuck else RETRY_SECONDS)
+            await asyncio.sleep(pause)
+        return None
 
     async def _take_over_and_serve(self) -> None:
-        terms, partition = self._terms, self._partition
-        kafka, count = terms.kafka, terms.partitions
-        await terms.assigned.wait()
-        began, recovery = time.monotonic(), Recovery(kafka, partition, count)
+        context, partition = self._context, self._partition
+        await context.assigned.wait()
+        began = time.monotonic()
+        recovery = Recovery(context.kafka, partition, context.partitions, context.output.topics)
         try:
             await recovery.load_snapshot()
-            terms.collector.spare(recovery.ledgers.values())
+            context.collector.spare(recovery.ledgers.values())
             await recovery.catch_up()
-            await terms.assigned.wait()
+            await context.assigned.wait()
             if self._stopping:
                 return
-            async with Transactions(kafka, partition) as transactions:
+            async with Transactions(context.kafka, partition) as transactions:
                 # That has fenced the last owner, so the journal is whole up to a new message.
-                written = await transactions.commit(Outbox(), Checkpoint(count, {}))
-                inbox = await recovery.finish(written["journal", partition], terms.skip_lost_input)
-                pools = Pools(kafka, partition, count, recovery.ledgers.values(), self._quarantine)
-                snapshots = Snapshots(kafka, partition, terms.snapshot_every, recovery.replayed)
-                self._report(recovery, time.monotonic() - began)
-                self.tenure = Tenure(
-                    partition, count, inbox, pools, transactions, snapshots, terms.metrics
+                marker = await transactions.mark(context.partitions)
+                resumption = await recovery.finish(marker, context.accepted_loss)
+                self.term = Term(
+                    context, partition, recovery, resumption, transactions, self._quarantine
                 )
-                await self.tenure.run()
+                self._is_starting = False
+                self._report(recovery, time.monotonic() - began)
+                await self.term.run()
         finally:
-            ledgers = self.tenure.ledgers() if self.tenure else recovery.ledgers
-            terms.collector.dropped(ledgers.values())
-            self.tenure = None
+            ledgers = self.term.ledgers() if self.term else recovery.ledgers
+            context.collector.dropped(ledgers.values())
+            self.term = None
 
     def _report(self, recovery: Recovery, seconds: float) -> None:
-        self._terms.metrics.recovered(self._partition, seconds, recovery.snapshot_ms)
+        self._context.metrics.recovered(self._partition, seconds, recovery.snapshot_ms)
         log.info(
             "partition %d: recovered %d pools in %.2f s, replaying %d messages",
             self._partition,

@@ -2,14 +2,27 @@
 
 import asyncio
 import logging
-from contextlib import aclosing, suppress
+from collections.abc import Sequence
+from contextlib import aclosing
+from typing import NamedTuple
 
-from tallyard.agents.inbox import Inbox
+from tallyard.agents.accepted_loss import AcceptedLoss
 from tallyard.errors import TallyardError
-from tallyard.formats.journal_topic import Checkpoint, Damaged, unpack
-from tallyard.kafka.connection import Connection
-from tallyard.kafka.journal import apply_round, read_entries, restore
-from tallyard.kafka.reader import TopicReader, open_topic, spans
+from tallyard.formats.journal_topic import Checkpoint, Gap
+from tallyard.kafka.connection import Connection, KafkaUnavailable
+from tallyard.kafka.journal import apply_round, open_newest_snapshot, read_entries
+from tallyard.kafka.network.metadata import Topic
+from tallyard.kafka.positions import (
+    COMMANDS,
+    LaneId,
+    Positions,
+    describe_gap,
+    lanes_of,
+    remedy_for,
+    retained_by,
+)
+from tallyard.kafka.reader import TopicReader, open_topic
+from tallyard.kafka.topics import ALL_TOPICS, existing_topics, missing_text
 from tallyard.ledger.ledger import Ledger
 from tallyard.model.events import INPUT_TOPICS
 
@@ -20,22 +33,45 @@ _SHORT_TAIL = 2000
 """Rounds, events and commands that are replayed in a few hundredths of a second."""
 
 
+class InputLost(TallyardError):
+    """Only an operator may accept that."""
+
+
+class TopicGone(KafkaUnavailable):
+    """The partition waits until it is there again."""
+
+
+class Resumption(NamedTuple):
+    """Where a new owner goes on."""
+
+    positions: Positions
+    topics: dict[str, Topic]
+    unread: dict[LaneId, range]
+    gaps: list[Gap]
+
+
 class Recovery:
     """The slow part comes before fencing, since the last owner may still be serving."""
 
-    def __init__(self, kafka: Connection, partition: int, partitions: int) -> None:
+    def __init__(
+        self, kafka: Connection, partition: int, partitions: int, kinds: Sequence[str] = ALL_TOPICS
+    ) -> None:
         self.ledgers: dict[str, Ledger] = {}
         self.replayed = 0
         """The rounds, events and commands since the snapshot."""
         self.snapshot_ms: int | None = None
         """The time of the snapshot's last round."""
         self._kafka, self._partition, self._partitions = kafka, partition, partitions
-        self._offsets: dict[str, int] = {}
-        self._at = 0
+        self._positions = Positions()
+        self._kinds, self._at = kinds, 0
+        self._has_other_journal = False
 
     async def load_snapshot(self) -> None:
+        topics = await self._topics()
         async with open_topic(self._kafka, "snapshots", partitions=self._partitions) as snapshots:
-            self._at, self._offsets, self.ledgers = await restore(snapshots, self._partition)
+            saved, self.ledgers = await open_newest_snapshot(snapshots, self._partition)
+        self._at, self._positions = saved.journal_offset, Positions.of(saved)
+        self._has_other_journal = self._positions.is_replaced("journal", topics["journal"].id)
         self.snapshot_ms = max((ledger.time for ledger in self.ledgers.values()), default=None)
 
     async def catch_up(self) -> None:
@@ -43,37 +79,61 @@ class Recovery:
         async with open_topic(self._kafka, "journal", partitions=self._partitions) as journal:
             if self._at < (await journal.starts())[self._partition]:
                 raise self._journal_lacks()
+            # Before any marker: those of many refused starts would fill it up to that offset.
+            if self._has_other_journal and self._at > (await journal.ends())[self._partition]:
+                raise self._journal_lacks()
             for _ in range(_PASSES):
                 before = self.replayed
                 await self._replay(journal, (await journal.ends())[self._partition])
                 if self.replayed - before < _SHORT_TAIL:
                     return
 
-    async def finish(self, marker: range, skip_lost_input: bool) -> Inbox:
+    async def finish(self, marker: range, accepted: AcceptedLoss) -> Resumption:
         """Call it after fencing, with the offsets of the checkpoint that marks the take-over."""
         kafka, partition = self._kafka, self._partition
         if self._at > marker.start:
             raise self._journal_lacks()
         async with open_topic(kafka, "journal", partitions=self._partitions) as journal:
             await self._replay(journal, marker.stop)
-        retained = await spans(kafka, ("commands", *INPUT_TOPICS), partition)
-        if retained.pop("commands") and not self.ledgers:
+        if not self.ledgers:
             await _refuse_commands_without_journal(kafka, partition, self._partitions)
-        offsets = {
-            kind: _resume_at(
-                kafka.topic(kind), partition, self._offsets.get(kind, 0), span, skip_lost_input
-            )
-            for kind, span in retained.items()
-        }
-        return Inbox(offsets, {kind: span.stop for kind, span in retained.items()})
+        topics, positions = await self._topics(), self._positions
+        retained = await retained_by(kafka, list(lanes_of(topics, partition, self._partitions)))
+        gaps = positions.gaps(topics, retained, partition, self._partitions)
+        for gap in gaps:
+            if not accepted.covers(gap, partition, topics):
+                raise InputLost(f"{describe_gap(kafka, partition, gap)}; {remedy_for(gap)}")
+        for gap in gaps:
+            log.warning("%s; going on from %d", describe_gap(kafka, partition, gap), gap.resumed)
+        for kind in sorted(topics.keys() - {*INPUT_TOPICS, COMMANDS}):
+            if positions.is_replaced(kind, topics[kind].id):
+                text = "%s partition %d was replaced; what the old one had is not written again"
+                log.warning(text, kafka.topic(kind), partition)
+        starts = positions.offsets | {gap.lane: gap.resumed for gap in gaps}
+        unread = {id: range(starts.get(id.name, 0), span.stop) for id, span in retained.items()}
+        return Resumption(positions, topics, unread, gaps)
+
+    async def _topics(self) -> dict[str, Topic]:
+        topics = await existing_topics(self._kafka, self._kinds)
+        for kind in self._kinds:
+            if kind not in topics:
+                raise TopicGone(missing_text(self._kafka, kind))
+        return topics
 
     async def _replay(self, journal: TopicReader, end: int) -> None:
         entries = read_entries(journal, {self._partition: self._at}, {self._partition: end})
         async for _, _, item in entries:
             if isinstance(item, Checkpoint):
-                self._offsets = item.offsets or self._offsets
+                if item.partitions != self._partitions:
+                    raise TallyardError(
+                        f"{journal.topic} partition {self._partition} was written for "
+                        f"{item.partitions} partitions, not {self._partitions}; "
+                        "restore the topics from a copy, or move to a new --prefix"
+                    )
+                self._positions.follow(item)
                 continue
             apply_round(self.ledgers, item)
+            self._positions.follow_round(item)
             self.replayed += 1 + len(item.events) + len(item.commands)
             await asyncio.sleep(0)
         self._at = max(self._at, end)
@@ -84,22 +144,6 @@ class Recovery:
             f"{self._at}, where its newest good snapshot ends; restore the topics from a copy, "
             "or move to a new --prefix"
         )
-
-
-def _resume_at(topic: str, partition: int, offset: int, retained: range, skip_lost: bool) -> int:
-    if retained.start <= offset <= retained.stop:
-        return offset
-    if offset < retained.start:
-        loss = f"offsets {offset} to {retained.start - 1} were deleted before they were read"
-    else:
-        loss = f"it ends at offset {retained.stop} though {offset} were read, so it was replaced"
-    if not skip_lost:
-        raise TallyardError(
-            f"{topic} partition {partition}: {loss}; start one worker with --skip-lost-input, "
-            "then have the producers send their nodes and claims again"
-        )
-    log.warning("%s partition %d: %s; going on from %d", topic, partition, loss, retained.start)
-    return retained.start
 
 
 async def _refuse_commands_without_journal(kafka: Connection, partition: int, count: int) -> None:
@@ -113,23 +157,3 @@ async def _refuse_commands_without_journal(kafka: Connection, partition: int, co
                 f"{kafka.topic('journal')} does not, and they would be given again; "
                 "restore the journal from a copy, or move to a new --prefix"
             )
-
-
-async def check_partition_count(kafka: Connection, partitions: int) -> None:
-    """With another count, pools would start afresh on other partitions."""
-    async with open_topic(kafka, "journal", partitions=partitions) as journal:
-        for partition in range(partitions):
-            async with aclosing(journal.backwards(partition)) as newest_first:
-                last = await anext(newest_first, None)
-            with suppress(Damaged):  # Recovery names it, with its place.
-                found = last and unpack(last.value)
-                if isinstance(found, Checkpoint) and found.partitions != partitions:
-                    raise count_changed(kafka, found.partitions, partitions)
-
-
-def count_changed(kafka: Connection, before: int, now: int) -> TallyardError:
-    return TallyardError(
-        f"the topics {kafka.prefix}.* had {before} partitions and now have {now}, which would move "
-        "pools away from their journals; Kafka cannot remove partitions, so start a new --prefix "
-        "and adopt the running claims there"
-    )

@@ -38,7 +38,8 @@ class Dump:
     def __init__(self, ledgers: Mapping[str, Ledger]) -> None:
         self._dumps: dict[str, bytes] = {}
         self._child = 0
-        size = sum(len(x.nodes) + len(x.claims) + len(x.seen_ids) for x in ledgers.values())
+        size = sum(len(ids.order) for ledger in ledgers.values() for ids in ledger.ids.values())
+        size += size_of(ledgers.values())
         if size < _FORK_FROM:
             self._dumps = {pool: dump(ledger) for pool, ledger in ledgers.items()}
             return
@@ -106,15 +107,15 @@ class Snapshots:
         self.work, self._began = 0, time.monotonic()
         try:
             self._dump = Dump(ledgers)
-        except OSError as error:
-            log.warning("partition %d: no snapshot was taken: %s", self._partition, error)
+        except Exception as error:  # One pool's ledger must not stop the others' rounds.
+            log.warning("partition %d: no snapshot was taken: %r", self._partition, error)
         return self._dump is not None
 
-    async def finish(self, journal_offset: int, offsets: dict[str, int]) -> list[bytes]:
-        """The snapshot's messages; none if it failed, which only makes recovery longer."""
+    async def finish(self, rest: Snapshot) -> list[bytes]:
+        """Adds the ledgers to `rest`. No messages if it failed, which only slows recovery."""
         assert self._dump is not None
         try:
-            whole = pack(Snapshot(journal_offset, offsets, await self._dump.result()))
+            whole = pack(rest._replace(ledgers=await self._dump.result()))
             return await asyncio.to_thread(split, whole)
         except OSError as error:
             log.warning("partition %d: no snapshot was taken: %s", self._partition, error)

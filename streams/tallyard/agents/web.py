@@ -14,17 +14,18 @@ _TEXT_FORMAT = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
 
 @asynccontextmanager
 async def serving(
-    guard: Guard, port: int | None, metrics: Metrics, is_ready: Callable[[], bool]
+    guard: Guard, port: int | None, metrics: Metrics, why_not_ready: Callable[[bool], list[str]]
 ) -> AsyncIterator[str]:
     """Yields its URL. With no `port`: the default one, or a free one if that is taken."""
 
     async def health(_: web.Request) -> web.Response:
         return web.Response(text="alive\n")
 
-    async def ready(_: web.Request) -> web.Response:
-        if is_ready():
+    async def ready(request: web.Request) -> web.Response:
+        # A probe needs no token, and without it learns no name of a pool, topic or broker.
+        if not (causes := why_not_ready(guard.accepts(request.headers.get("Authorization", "")))):
             return web.Response(text="ready\n")
-        return web.Response(status=503, text="not ready: joining the group, or recovering\n")
+        return web.Response(status=503, text="".join(f"not ready: {one}\n" for one in causes))
 
     async def scrape(_: web.Request) -> web.Response:
         return web.Response(body=await metrics.scrape(), headers=_TEXT_FORMAT)

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import msgspec
 
-from tallyard.allocation.quota import FREE_TERMS
-from tallyard.allocation.request import Request, Spot, Way
+from tallyard.allocation.fairness.quota import FREE_TERMS, NO_CHANGE
+from tallyard.allocation.fit.overlay import Overlay
+from tallyard.allocation.fit.request import Request, Spot, Way
 from tallyard.allocation.scheduler import Scheduler
 from tallyard.ledger.claim import ClaimState
 from tallyard.ledger.ledger import Ledger
 from tallyard.ledger.node import Node
-from tallyard.ledger.room import Footprint, Room
 from tallyard.model.resources import Resources
 from tallyard.model.values import Devices
 from tallyard.placement.demand import Demand
@@ -72,12 +72,13 @@ class _Search:
         self._ledger, self._index, self._fitter = ledger, scheduler.index, scheduler.fitter
         self.complete = True
         self._steps = self._limit = 0
-        self._rooms: dict[Node, Room] = {}
+        self._overlay = Overlay(ledger, scheduler.quota)
+        self._quota = scheduler.quota
         self._made: dict[ClaimState, Spot] = {}
 
     def empty(self, node: Node, detours: int) -> list[Move] | None:
         self._freed, self._limit = node, min(MOST_STEPS, self._steps + _STEPS_A_NODE)
-        self._rooms, self._made = {}, {}
+        self._overlay, self._made = Overlay(self._ledger, self._quota), {}
         claims = sorted(_staying(node), key=lambda claim: (-_bulk(node, claim), claim.arrival))
         self._targets_tried = len(claims) + detours
         if not self._place(claims, detours):
@@ -126,11 +127,15 @@ class _Search:
 
     def _moves(self, claim: ClaimState) -> Iterator[None]:
         """The other moves can spoil only so many targets, so one more than that is enough."""
-        spots = [spot for node in self._rooms if (spot := self._spot(claim, node)) is not None]
+        moves = self._made.items()
+        changed = dict.fromkeys(
+            n for c, s in moves for n in (s.node, self._ledger.nodes[c.placed.node])
+        )
+        spots = [spot for node in changed if (spot := self._spot(claim, node)) is not None]
         wanted = len(spots) + self._targets_tried
 
         def collect(node: Node) -> bool | Skip:
-            if node not in self._rooms and (spot := self._spot(claim, node)) is not None:
+            if node not in changed and (spot := self._spot(claim, node)) is not None:
                 spots.append(spot)
             return len(spots) >= wanted or self._spent() or SKIP
 
@@ -142,17 +147,13 @@ class _Search:
             yield from self._make(claim, spot)
 
     def _make(self, claim: ClaimState, spot: Spot) -> Iterator[None]:
-        before = self._rooms
-        self._rooms = dict(before)
-        changes: list[tuple[Node, Footprint, int]] = [(spot.node, spot, 1)]
-        changes.append((self._ledger.nodes[claim.placed.node], claim.placed, -1))
-        for node, footprint, sign in changes:
-            room = self._rooms[node] = before.get(node, node.room).copy()
-            room.take(footprint, sign)
+        self._overlay.remove(claim)
+        self._overlay.seat(claim, spot)
         self._made[claim] = spot
         yield
         del self._made[claim]
-        self._rooms = before
+        self._overlay.unseat(claim, spot.node)
+        self._overlay.restore(claim)
 
     def _demand(self, claim: ClaimState) -> Demand:
         grant, spec = claim.placed, claim.spec
@@ -161,7 +162,7 @@ class _Search:
 
     def _is_target(self, claim: ClaimState, node: Node) -> bool:
         home, gang = self._ledger.nodes[claim.placed.node], claim.spec.gang
-        if node in (self._freed, home) or not _staying(node) or node.holds or node.aside_for:
+        if node in (self._freed, home) or not _staying(node) or node.holds or node.planned_for:
             return False
         same = gang and gang.same
         return not same or node.spec.labels.get(same) == home.spec.labels.get(same)
@@ -173,15 +174,10 @@ class _Search:
         if claim.placed.tier != "firm":
             ways += (("lent", "borrowed"),)
         role = self._ledger.roles[claim.spec.role]
-        request = Request(claim, role, self._demand(claim), FREE_TERMS, ways)
+        request = Request(claim, role, self._demand(claim), FREE_TERMS, ways, NO_CHANGE)
         if not self._is_target(claim, node) or not self._fitter.admits(request, node):
             return None
-        arrived = [other for other, spot in self._made.items() if spot.node is node]
-        taken = [port for other in arrived for port in other.spec.host_ports]
-        if any(mine.clashes_with(theirs) for mine in claim.spec.host_ports for theirs in taken):
-            return None
-        gone = tuple(other for other in self._made if other.placed.node == node.name)
-        return self._fitter.fit(request, node, self._rooms.get(node, node.room), gone)
+        return self._fitter.fit(request, node, self._overlay)
 
     def _spent(self) -> bool:
         self._steps += 1

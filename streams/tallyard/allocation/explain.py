@@ -1,13 +1,12 @@
 """Takes a waiting claim through the engine's own tests, node by node. It changes nothing."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from tallyard.allocation.fitter import is_set_aside
-from tallyard.allocation.request import Request
-from tallyard.allocation.round import Round
+from tallyard.allocation.fit.overlay import Overlay
+from tallyard.allocation.fit.request import Request
+from tallyard.allocation.phases.round import Round
 from tallyard.allocation.scheduler import Scheduler
-from tallyard.ledger import accounts
 from tallyard.ledger.claim import ClaimState
 from tallyard.ledger.ledger import Ledger
 from tallyard.ledger.node import Node
@@ -16,7 +15,9 @@ from tallyard.placement.devices import choose_devices
 
 TESTS = (
     "drained", "selector", "taint", "size", "health", "free", "ports", "supply", "devices",
-    "links", "structured", "limit", "guarantee", "reservation", "set_aside", "plugin", "fits",
+    "links", "structured", "limit", "guarantee", "reservation", "peers", "volumes",
+    "window", "set_aside",
+    "plugin", "fits",
 )  # fmt: skip
 """In the order in which they are made."""
 
@@ -41,6 +42,7 @@ class Examiner:
         self.scheduler = Scheduler(Round(ledger))
         self._ledger, self._claim = ledger, claim
         self._fitter = self.scheduler.fitter
+        self._overlay = Overlay(ledger, self.scheduler.quota, ledger.gang_of(claim))
         self._plain = self._fitter.request_without_rules(claim)
         physical = self._plain.demand.physical
         devices = {name for node in ledger.nodes.values() for name in node.room.banks}
@@ -49,13 +51,10 @@ class Examiner:
     def failures(self) -> dict[Failure, list[Node]]:
         """Each node under the first test that it fails, or under `fits`."""
         found: dict[Failure, list[Node]] = {}
-        with accounts.holds_lifted(self._ledger, self._ledger.gang_of(self._claim)):
-            request = self._fitter.request(self._claim)
-            for _, node in sorted(self._ledger.nodes.items()):
-                failure = (
-                    self._for_good(node) or self._for_now(node) or self._by_rule(request, node)
-                )
-                found.setdefault(failure, []).append(node)
+        request = self._fitter.request(self._claim, taken=self._overlay.taken)
+        for _, node in sorted(self._ledger.nodes.items()):
+            failure = self._for_good(node) or self._for_now(node) or self._by_rule(request, node)
+            found.setdefault(failure, []).append(node)
         return dict(sorted(found.items(), key=lambda item: (TESTS.index(item[0].test), item[0])))
 
     def node_if_lent(self) -> Node | None:
@@ -71,26 +70,28 @@ class Examiner:
         found = filter(None, (self._clear(node, only_borrowers) for node in nodes[:_NODES_TRIED]))
         return min(found, key=lambda clearing: len(clearing.claims), default=None)
 
-    def _for_good(self, node: Node) -> Failure | None:
-        constraints = self._plain.demand.constraints
+    def obstacles(self, node: Node) -> Iterator[Failure]:
+        """All that would keep the claim off the node even if it were empty."""
+        constraints, size = self._plain.demand.constraints, node.spec.resources
         if node.drained:
-            return Failure("drained")
+            yield Failure("drained")
         if not constraints.selects(node.name, node.spec.labels):
-            return Failure("selector")
+            yield Failure("selector")
         for taint in node.spec.taints:
             if not constraints.tolerates((taint,)):
-                return Failure("taint", f"{taint.key}{'=' * bool(taint.value)}{taint.value}")
+                yield Failure("taint", f"{taint.key}{'=' * bool(taint.value)}{taint.value}")
+        yield from (Failure("size", n) for n, a in self._wanted if a > size.amounts.get(n, 0))
+        if self._plain.demand.physical.ports & ~size.ports:
+            yield Failure("size", "ports")
         for name, amount in self._wanted:
-            if amount > node.spec.resources.amounts.get(name, 0):
-                return Failure("size", name)
-        ports = self._plain.demand.physical.ports
-        if ports & ~node.spec.resources.ports:
-            return Failure("size", "ports")
-        short = (name for name, amount in self._wanted if amount > node.usable.get(name, 0))
-        return next((Failure("health", name) for name in short), None)
+            if node.usable.get(name, 0) < amount <= size.amounts.get(name, 0):
+                yield Failure("health", name)
+
+    def _for_good(self, node: Node) -> Failure | None:
+        return next(self.obstacles(node), None)
 
     def _for_now(self, node: Node) -> Failure | None:
-        demand, room, spec = self._plain.demand, node.room, self._claim.spec
+        demand, room, spec = self._plain.demand, self._overlay.room(node), self._claim.spec
         for name, amount in self._wanted:
             if amount > room.free.get(name, 0):
                 return Failure("free", name)
@@ -109,26 +110,27 @@ class Examiner:
             ):
                 any_set = choose_devices(bank, amount, "prefer", score)
                 return Failure("links" if any_set else "devices", name)
-        if self._fitter.fit(self._plain, node, room) is None:
+        if self._fitter.fit(self._plain, node, self._overlay) is None:
             return Failure("structured" if spec.device_claims else "ports")
         return None
 
     def _by_rule(self, request: Request, node: Node) -> Failure:
         if request.terms.over_limit:
             return Failure("limit", request.terms.over_limit[0].name)
-        spot = self._fitter.fit(request, node, node.room)
+        spot = self._fitter.fit(request, node, self._overlay)
         if spot is None:
-            by_pool = not any(scope == "unreserved" for _, scope in request.ways)
+            ways = self._fitter.terms_on(request, node)[1]
+            by_pool = not any(scope == "unreserved" for _, scope in ways)
             return Failure("guarantee" if by_pool or not node.spec.reservations else "reservation")
-        if node.aside_for is not None and is_set_aside(self._claim, spot):
-            return Failure("set_aside", node.aside_for.name)
-        if (plugin := self.scheduler.plugins.refusal(self._claim, node)) is not None:
-            return Failure("plugin", plugin)
+        if blocked := self.scheduler.placer.refusal(request, spot, self._overlay):
+            return Failure(
+                "set_aside" if blocked.cause == "plan" else blocked.cause, blocked.subject
+            )
         return Failure("fits")
 
     def _could_yield(self, node: Node) -> bool:
         free = node.room.free
-        return fits_in(((n, a - free.get(n, 0)) for n, a in self._wanted), node.yielding)
+        return fits_in(((n, a - free.get(n, 0)) for n, a in self._wanted), node.lent)
 
     def _lack(self, node: Node) -> list[int]:
         return [max(0, amount - node.room.free.get(name, 0)) for name, amount in self._wanted]
@@ -145,15 +147,7 @@ class Examiner:
         return Clearing(node, claims) if claims else None
 
     def _fits_without(self, node: Node, gone: list[ClaimState]) -> bool:
-        room = node.empty_room()
-        for claim in _others(node.claims.values(), gone):
-            room.take(claim.placed)
-        for name, hold in node.holds.items():
-            if name != self._claim.name:
-                room.take(hold)
-        return self._fitter.fit(self._plain, node, room, tuple(gone)) is not None
-
-
-def _others(claims: Iterable[ClaimState], gone: list[ClaimState]) -> Iterator[ClaimState]:
-    names = {claim.name for claim in gone}
-    return (claim for claim in claims if claim.name not in names)
+        overlay = Overlay(self._ledger, self.scheduler.quota, [self._claim])
+        for claim in gone:
+            overlay.remove(claim)
+        return self._fitter.fit(self._plain, node, overlay) is not None

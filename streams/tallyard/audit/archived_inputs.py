@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable
 
 from tallyard.audit.cursor import Cursor, place_of
 from tallyard.audit.difference import name_message
-from tallyard.audit.inputs import Shared, confirm
+from tallyard.audit.inputs import Shared, confirm, homes_of
 from tallyard.audit.verdict import Unsound
 from tallyard.kafka.inputs import read_input, source_of
 from tallyard.kafka.topics import partition_of
@@ -40,7 +40,13 @@ class ArchivedInputs:
             return
         while await cursor.fill():
             message = cursor.messages.popleft()
-            row = (*source_of(message), message.partition, kind, message.value, place_of(message))
+            row = (
+                *source_of(kind, message),
+                message.partition,
+                kind,
+                message.value,
+                place_of(message),
+            )
             self._table.execute("INSERT INTO inputs VALUES (?,?,?,?,?,?,?)", row)
             self._waiting += 1
 
@@ -52,7 +58,7 @@ class ArchivedInputs:
         number, kind, value, place = row
         self._table.execute("DELETE FROM inputs WHERE rowid = ?", (number,))
         self._waiting -= 1
-        confirm(event, read_input(kind, value, self._shared.registry), record, place, self._shared)
+        confirm(event, read_input(kind, value, self._shared.schemas), record, place, self._shared)
         return True
 
     def check(self, records: Iterable[Record]) -> None:
@@ -64,8 +70,8 @@ class ArchivedInputs:
         for home, kind, value, place in self._table.execute(
             "SELECT home, kind, value, place FROM inputs"
         ):
-            sent = read_input(kind, value, shared.registry)
-            if partition_of(sent.pool, shared.partitions) != home:
+            sent = read_input(kind, value, shared.schemas)
+            if homes_of(sent, value, shared.partitions) != (home, home):
                 continue  # Its copy is journalled instead.
             if sent.pool in self._pools:
                 reason = f"an input was lost: {name_message(sent)} was read, but is in no round"

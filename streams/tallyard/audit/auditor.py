@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from tallyard.audit.decider import Decider, Findings
 from tallyard.audit.head import Expected, head_of
 from tallyard.audit.pool import PoolAudit
+from tallyard.audit.signatures import Signatures
 from tallyard.audit.snapshots import check_snapshot
 from tallyard.audit.verdict import (
     Check,
@@ -17,9 +18,10 @@ from tallyard.audit.verdict import (
     PoolHead,
     Unsound,
     Verdict,
-    counted,
 )
+from tallyard.formats.human import counted
 from tallyard.formats.json_form import to_json
+from tallyard.formats.signatures import PublicKey
 from tallyard.history.journal import name_some
 from tallyard.ledger.ledger import Ledger
 from tallyard.ledger.snapshot import dump
@@ -37,7 +39,9 @@ class Auditor:
         expect: Iterable[str] = (),
         decide: bool = True,
         advance: Callable[[int], None] | None = None,
+        keys: Iterable[PublicKey] = (),
     ) -> None:
+        self._signatures = Signatures(keys)
         self.pools: dict[str, PoolAudit] = {}
         self._expected, self._advance = Expected(expect), advance
         self._decider = Decider() if decide else None
@@ -75,7 +79,8 @@ class Auditor:
         if (pool := self.pools.get(record.pool)) is None:
             pool = PoolAudit(Ledger(record.pool))
         try:
-            is_new = pool.follow(record)
+            if is_new := pool.follow(record):
+                self._signatures.follow(record, pool.first_round)
         except Unsound as unsound:
             unsound.fault = replace(unsound.fault, place=place)
             raise
@@ -102,6 +107,7 @@ class Auditor:
     def finish(self) -> None:
         for pool in self.pools.values():
             pool.recount()
+        self._signatures.finish(self.pools)
         if not (missing := self._expected.missing):
             return
         reason = f"no round has the expected hash {min(missing)[:16]}: "
@@ -135,7 +141,7 @@ class Auditor:
             compared = counted(found.snapshots if found else self._snapshots, "saved ledger")
             checks.append(Check("snapshots", "passed", f"{compared} equal to the journal's"))
         checks += others or [Check(name, "skipped", "needs the topics") for name in _TOPICS_ONLY]
-        checks.append(self._expect_check())
+        checks += [*self._signatures.check(self.pools), self._expect_check()]
         return Verdict(
             sound=fault is None,
             fault=fault,
@@ -194,4 +200,4 @@ def _after(fault: Fault, check: Check) -> Check:
     # `expect` is the last to run, so the others are complete by then.
     if check.outcome == "skipped" or fault.check == "expect":
         return check
-    return Check(check.name, "stopped", check.detail)
+    return replace(check, outcome="stopped")

@@ -6,30 +6,44 @@ from collections.abc import Callable
 from tallyard.audit.archived import ArchivedCommands
 from tallyard.audit.cursor import Cursor, place_of
 from tallyard.audit.difference import difference, name_message
-from tallyard.audit.verdict import Check, Unsound, counted
-from tallyard.errors import TallyardError
-from tallyard.formats.confluent import Registry, RegistryUnavailable
+from tallyard.audit.lanes import Loss, in_order
+from tallyard.audit.verdict import Check, Unsound
+from tallyard.formats.avro.layout import Unreadable
+from tallyard.formats.human import counted
+from tallyard.formats.journal_topic import Checkpoint
 from tallyard.formats.wire import decode_command, encode
+from tallyard.kafka.positions import COMMANDS
 from tallyard.kafka.reader import Message
-from tallyard.model.commands import AnyCommand
+from tallyard.kafka.writer_schemas import WriterSchemas
+from tallyard.model.commands import AnyCommand, UnknownCommand
 from tallyard.model.record import Record
+from tallyard.model.values import excerpt
 
 
 class PublishedCommands:
-    """`floors` gives, by pool, the last command of rounds that will not be passed to `follow`."""
+    """`floors` gives, by pool, the last command of rounds that will not be passed to `follow`.
+    `replacements` says how often the topic was replaced from there on."""
 
     def __init__(
         self,
         cursor: Cursor,
         has_expired: bool,
+        replacements: int,
         floors: dict[str, int],
         archived: ArchivedCommands,
-        registry: Registry | None,
+        schemas: WriterSchemas,
         tally: Counter[str],
     ) -> None:
-        self._cursor, self._floors, self._registry, self._tally = cursor, floors, registry, tally
-        self._archived, self._searching = archived, has_expired
+        self._cursor, self._floors, self._schemas, self._tally = cursor, floors, schemas, tally
+        self._has_expired, self._replacements = has_expired, replacements
+        self._archived, self._searching = archived, has_expired or replacements > 0
         """The journal has not yet come to the first command that the topic still has."""
+
+    def checkpoint(self, checkpoint: Checkpoint) -> None:
+        """Once the last replacement is on record, the topic must have all that follows."""
+        if any(gap.lane == COMMANDS for gap in checkpoint.gaps):
+            self._replacements -= 1
+            self._searching &= self._has_expired or self._replacements > 0
 
     async def follow(self, record: Record) -> None:
         messages, commands = self._cursor.messages, record.commands
@@ -48,7 +62,7 @@ class PublishedCommands:
         except _NotACommand as error:
             raise Unsound("commands", record.pool, record.seq, *error.args) from None
         if self._searching and (not found or found.pool != command.pool or found.seq > command.seq):
-            self._tally["expired commands"] += 1
+            self._tally["deleted commands" if self._replacements else "expired commands"] += 1
             return
         if found != command:
             reason = difference(found, command, "the commands topic has", "the journal has")
@@ -75,7 +89,7 @@ class PublishedCommands:
     async def _next(self, wait: bool) -> AnyCommand | None:
         """It stays first in the cursor."""
         cursor = self._cursor
-        while cursor.messages or await (cursor.wait() if wait else cursor.fill()):
+        while await cursor.fill() or (wait and await cursor.wait()):
             found = self._decode(cursor.messages[0])
             if not 0 < found.seq <= self._floors.get(found.pool, 0):
                 return found
@@ -85,22 +99,27 @@ class PublishedCommands:
 
     def _decode(self, message: Message) -> AnyCommand:
         try:
-            return decode_command(message.value or b"", self._registry)
-        except RegistryUnavailable:
-            raise
-        except TallyardError as error:
+            command = decode_command(message.value or b"", self._schemas)
+            if isinstance(command, UnknownCommand):
+                raise Unreadable(f"its type is {excerpt(command.type)}")
+        except Unreadable as error:
             reason = f"the commands topic has a message that is not a command: {error}"
             raise _NotACommand(reason, place_of(message)) from None
+        return command
 
 
 class _NotACommand(Exception):
     """Its arguments are the reason and the place."""
 
 
-def commands_check(tally: Counter[str]) -> Check:
+def commands_check(tally: Counter[str], losses: list[Loss]) -> Check:
     expired, earlier = tally["expired commands"], tally["earlier commands"]
-    same = counted(max(0, tally["commands"] - expired), "command")
+    deleted = tally["deleted commands"]
+    gaps = in_order(loss for loss in losses if loss.kind == COMMANDS)
+    same = counted(max(0, tally["commands"] - expired - deleted), "command")
     parts = [f"{same} on the topic, exactly the journal's"]
     parts += [f"{expired:,} more have expired from it"] * bool(expired)
+    parts += [f"{deleted:,} more were on a topic that has since been deleted"] * bool(deleted)
     parts += [f"{earlier:,} more are of trimmed rounds, and were not compared"] * bool(earlier)
-    return Check("commands", "partial" if earlier else "passed", "; ".join(parts))
+    parts += [counted(len(gaps), "gap")] * bool(gaps)
+    return Check("commands", "partial" if earlier or gaps else "passed", "; ".join(parts), gaps)

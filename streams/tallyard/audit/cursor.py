@@ -3,10 +3,13 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncIterator
 
-from tallyard.kafka.reader import Message, TopicReader
+from tallyard.kafka.network.fetch_request import Place
+from tallyard.kafka.network.partition_reader import PartitionReader
+from tallyard.kafka.reader import Message, deleted_unread
 
+_FETCH_BYTES = 256 << 10
 PATIENCE_SECONDS = 10.0
 """A transaction becomes visible on its partitions one by one; the slowest may lag so long."""
 
@@ -21,32 +24,31 @@ async def patiently() -> AsyncIterator[None]:
 
 
 class Cursor:
-    def __init__(self, topic: TopicReader, partition: int, start: int, end: int) -> None:
+    def __init__(self, reader: PartitionReader, place: Place, start: int, end: int) -> None:
         self.messages: deque[Message] = deque()
-        self._topic, self._partition = topic, partition
-        self._start, self.end = start, max(start, end)
-        self._stop = start
-        """Where the read that is under way will end."""
-        self._batches: AsyncGenerator[list[Message]] | None = None
+        self.end = max(start, end)
+        self._reader, self._place, self._at = reader, place, start
+        self._stable = end
 
     async def fill(self) -> bool:
-        """Whether `messages` has one, up to the end that is known."""
-        while not self.messages and self._start < self.end:
-            if self._batches is None:
-                span = {self._partition: self._start}, {self._partition: self.end}
-                self._stop = self.end
-                self._batches = self._topic.batches(*span)
-            if batch := await anext(self._batches, None):
-                self.messages.extend(batch)
-            else:
-                self._start, self._batches = self._stop, None
-        return bool(self.messages)
+        """Whether `messages` has one before `end`."""
+        while not self.messages and self._at < self.end and await self._read():
+            pass
+        return bool(self.messages) and self.messages[0].offset < self.end
+
+    async def _read(self) -> bool:
+        found = await self._reader.read(self._place, self._at, _FETCH_BYTES)
+        if found is None and self._at <= self._stable:
+            raise deleted_unread(*self._place, self._at)
+        if found is None or found.stop == self._at:
+            return False
+        self.messages.extend(found.messages)
+        self._at, self._stable = found.stop, found.stable
+        return True
 
     async def wait(self) -> bool:
         """The same, for a message that the journal says has been committed."""
         async for _ in patiently():
-            if await self.fill():
-                return True
             await self.reach_further()
             if await self.fill():
                 return True
@@ -54,11 +56,8 @@ class Cursor:
 
     async def reach_further(self) -> None:
         """Takes in what has been committed since the end was last looked up."""
-        self.end = max(self.end, (await self._topic.ends())[self._partition])
-
-    async def close(self) -> None:
-        if self._batches is not None:
-            await self._batches.aclose()
+        await self._read()
+        self.end = max(self.end, self._stable)
 
 
 def place_of(message: Message) -> str:

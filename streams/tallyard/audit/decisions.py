@@ -6,6 +6,7 @@ import msgspec
 
 from tallyard.audit.difference import first_difference
 from tallyard.audit.extensions import compare_installations, missing_for
+from tallyard.audit.releases import release_for
 from tallyard.audit.verdict import Unsound
 from tallyard.engine import Engine
 from tallyard.formats.json_form import json_decoder, record_from_json, shorten
@@ -43,7 +44,7 @@ class PoolDecisions:
         """`line` is the whole record, as JSON."""
         if excuse := self._why_not_decide(asked, line):
             self.undecided[excuse] += 1
-            (self.ledger if self._lacks else self._engine).replay(record_from_json(line))
+            self._engine.replay(record_from_json(line))
         else:
             self._decide(asked, line)
             self.decided += 1
@@ -57,7 +58,10 @@ class PoolDecisions:
         if self._lacks:
             return self._lacks
         if asked.engine != ENGINE_VERSION:
-            return f"made by engine version {asked.engine}, and this is {ENGINE_VERSION}"
+            return (
+                f"made by engine version {asked.engine}, and this is {ENGINE_VERSION}: "
+                f"`export --engine {asked.engine}`, and audit them with {release_for(asked.engine)}"
+            )
         return "made without an extension that is installed here" if refused_wrongly else None
 
     def _lacking(self, missing: str | None) -> str | None:
@@ -80,3 +84,6 @@ def _check_same(record: Record, again: Record) -> None:
     found = first_difference(record.commands, again.commands, *sides)
     if found := found or first_difference(record.notes, again.notes, *sides):
         raise Unsound("decisions", record.pool, record.seq, found)
+    if record.repeats != again.repeats:
+        reason = "its `repeats` are not the events that the engine ignores"
+        raise Unsound("decisions", record.pool, record.seq, reason)

@@ -1,7 +1,7 @@
 """Whether this installation has the estimators, QoS controllers and plug-ins of a journal."""
 
-from tallyard.allocation.plugins import missing_plugin
-from tallyard.allocation.usage import missing_extension
+from tallyard.allocation.fit.plugins import missing_plugin
+from tallyard.allocation.phases.usage.extensions import missing_extension
 from tallyard.model.commands import Reject
 from tallyard.model.events import SetPool
 from tallyard.model.record import Record

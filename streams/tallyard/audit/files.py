@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from tallyard.audit.auditor import Auditor
 from tallyard.audit.verdict import Unsound, Verdict
-from tallyard.formats.journal_avro import Unreadable
+from tallyard.formats.avro_container import Unreadable
 from tallyard.formats.journal_file import read_placed
 from tallyard.formats.text import Path, name_of
 from tallyard.model.record import Record

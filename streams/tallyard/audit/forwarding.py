@@ -4,18 +4,19 @@ The two ends are read at different times, so they meet in a temporary database, 
 """
 
 import sqlite3
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from zlib import crc32
 
-from tallyard.audit.cursor import patiently
+from tallyard.audit.cursor import Cursor, patiently
 from tallyard.audit.verdict import Unsound
-from tallyard.kafka.inputs import source_of
-from tallyard.kafka.reader import Message, Offsets, TopicReader
+from tallyard.kafka.connection import FROM, Connection
+from tallyard.kafka.inputs import is_oversized, origin_of
+from tallyard.kafka.network.partition_reader import PartitionReader
+from tallyard.kafka.reader import Message
 from tallyard.model.record import Record, Source
-from tallyard.model.values import MAX_EVENT_BYTES
 
 _TABLES = """
-CREATE TABLE originals (kind, part, at, checksum, home, pool);
+CREATE TABLE originals (kind, part, at, checksum, home, fallback, pool);
 CREATE TABLE copies (kind, part, at, checksum, home, pool, round);
 CREATE TABLE spans (kind, part, first, last);
 """
@@ -23,33 +24,38 @@ _INDEXES = """
 CREATE INDEX by_origin ON originals (kind, part, at);
 CREATE INDEX by_lane ON copies (kind, part, home, at);
 """
-_TWICE = """
-SELECT pool, max(round), kind, part, at FROM copies
+# A sender can write to its topic what looks like a copy, so there only a loss counts.
+_TRUSTED = f"c.kind NOT LIKE '{FROM}%'"
+_TWICE = f"""
+SELECT pool, max(round), kind, part, at FROM copies c WHERE {_TRUSTED}
 GROUP BY kind, part, home, at HAVING count(*) > 1
 """
 # Copies before the first that is left may have expired, or be in the trimmed part of the journal.
-_LOST = """
+_LOST = f"""
 SELECT o.pool, NULL, o.kind, o.part, o.at FROM originals o
 JOIN spans s ON (s.kind, s.part) = (o.kind, o.home)
 WHERE NOT EXISTS (SELECT 1 FROM copies c
-    WHERE (c.kind, c.part, c.home, c.at, c.checksum) = (o.kind, o.part, o.home, o.at, o.checksum))
+    WHERE (c.kind, c.part, c.at, c.checksum) = (o.kind, o.part, o.at, o.checksum)
+    AND c.home IN (o.home, o.fallback))
 AND (s.first = 0 OR EXISTS (SELECT 1 FROM copies c
-    WHERE (c.kind, c.part, c.home) = (o.kind, o.part, o.home) AND c.at <= o.at))
+    WHERE (c.kind, c.part, c.home) = (o.kind, o.part, o.home) AND c.at <= o.at
+    AND {_TRUSTED}))
 """
-_INVENTED = """
+_INVENTED = f"""
 SELECT c.pool, c.round, c.kind, c.part, c.at FROM copies c
 JOIN spans s ON (s.kind, s.part) = (c.kind, c.part) AND c.at >= s.first AND c.at < s.last
-WHERE c.round IS NOT NULL AND NOT EXISTS (SELECT 1 FROM originals o
+WHERE {_TRUSTED} AND c.round IS NOT NULL AND NOT EXISTS (SELECT 1 FROM originals o
     WHERE (o.kind, o.part, o.at, o.checksum) = (c.kind, c.part, c.at, c.checksum))
 """
 
 
 class Forwarding:
-    def __init__(self) -> None:
+    def __init__(self, kafka: Connection, reader: PartitionReader) -> None:
+        self._kafka, self._reader = kafka, reader
         self._tables = sqlite3.connect("")  # On disk once it outgrows its cache.
         self._tables.executescript(_TABLES)
         self._firsts: dict[tuple[str, int], int] = {}
-        self._unread: dict[str, Offsets] = {}
+        self._unread: dict[tuple[str, int], Cursor] = {}
 
     def read_from(self, kind: str, partition: int, offset: int) -> None:
         self._firsts[kind, partition] = offset
@@ -57,11 +63,15 @@ class Forwarding:
     def read_to(self, kind: str, partition: int, offset: int) -> None:
         first = self._firsts[kind, partition]
         self._tables.execute("INSERT INTO spans VALUES (?,?,?,?)", (kind, partition, first, offset))
-        self._unread.setdefault(kind, {})[partition] = max(first, offset)
+        place = self._kafka.topic(kind), partition
+        self._unread[kind, partition] = Cursor(self._reader, place, max(first, offset), 0)
 
-    def passed_on(self, kind: str, source: Source, message: Message, home: int, pool: str) -> None:
-        row = (kind, *source[1:], _checksum(message), home, pool)
-        self._tables.execute("INSERT INTO originals VALUES (?,?,?,?,?,?)", row)
+    def passed_on(
+        self, kind: str, source: Source, message: Message, homes: tuple[int, int], pool: str
+    ) -> None:
+        """A copy must be on one of `homes`."""
+        row = (kind, *source[1:], _checksum(message), *homes, pool)
+        self._tables.execute("INSERT INTO originals VALUES (?,?,?,?,?,?,?)", row)
 
     def arrived(self, kind: str, source: Source, message: Message, record: Record | None) -> None:
         """With no record, for a copy that its worker has not read yet."""
@@ -69,14 +79,12 @@ class Forwarding:
         row = (kind, *source[1:], _checksum(message), message.partition, *taken)
         self._tables.execute("INSERT INTO copies VALUES (?,?,?,?,?,?,?)", row)
 
-    async def check(
-        self, topics: Mapping[str, TopicReader], next_round: Callable[[str], int]
-    ) -> None:
+    async def check(self, next_round: Callable[[str], int]) -> None:
         self._tables.executescript(_INDEXES)
         async for _ in patiently():
             if not self._tables.execute(_LOST).fetchone():
                 break
-            await self._read_waiting_copies(topics)
+            await self._read_waiting_copies()
         for query, reason in (
             (_TWICE, "an input from another partition was passed on to its pool twice"),
             (_INVENTED, "it has an input as passed on from another partition, which never was"),
@@ -84,22 +92,21 @@ class Forwarding:
         ):
             if row := self._tables.execute(query).fetchone():
                 pool, seq, kind, partition, offset = row
-                place = f"{topics[kind].topic} partition {partition} offset {offset}"
+                place = f"{self._kafka.topic(kind)} partition {partition} offset {offset}"
                 raise Unsound("inputs", pool, seq or (pool and next_round(pool)), reason, place)
 
     def close(self) -> None:
         self._tables.close()
 
-    async def _read_waiting_copies(self, topics: Mapping[str, TopicReader]) -> None:
-        for kind, starts in self._unread.items():
-            ends = await topics[kind].ends()
-            async for batch in topics[kind].batches(starts, ends):
-                for message in batch:
-                    if (source := source_of(message))[1] != message.partition:
-                        self.arrived(kind, source, message, None)
-            self._unread[kind] = {number: max(at, ends[number]) for number, at in starts.items()}
+    async def _read_waiting_copies(self) -> None:
+        for (kind, _), cursor in self._unread.items():
+            await cursor.reach_further()
+            while await cursor.fill():
+                message = cursor.messages.popleft()
+                if (source := origin_of(message))[1] != message.partition:
+                    self.arrived(kind, source, message, None)
 
 
 def _checksum(message: Message) -> int:
-    """Of as much as a worker passes on."""
-    return crc32((message.value or b"")[: MAX_EVENT_BYTES + 1])
+    """One for all that are oversized, since a worker passes on only a stand-in."""
+    return -1 if is_oversized(message.value) else crc32(message.value or b"")

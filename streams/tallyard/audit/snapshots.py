@@ -21,7 +21,7 @@ def check_snapshot(ledger: Ledger, saved: bytes, decided: bool) -> bool:
     except (TallyardError, LookupError):
         return False
     for each in () if decided else ledgers:
-        each.policy_state, each.claim_sizes = {}, ledger.claim_sizes
+        each.usage, each.claim_sizes = ledger.usage, ledger.claim_sizes
     if dump(ledgers[0]) != dump(ledgers[1]):
         reason = "the snapshot taken after it is not the ledger that the journal gives"
         raise Unsound("snapshots", ledger.pool, ledger.round_seq, reason)

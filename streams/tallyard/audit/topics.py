@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, aclosing, closing
 
 from tallyard.audit.archived import ArchivedCommands
@@ -13,6 +13,7 @@ from tallyard.audit.cursor import Cursor, patiently
 from tallyard.audit.files import follow_files
 from tallyard.audit.forwarding import Forwarding
 from tallyard.audit.inputs import JournalledInputs, Shared, inputs_check
+from tallyard.audit.lanes import Loss, survey
 from tallyard.audit.snapshots import round_of_snapshot
 from tallyard.audit.verdict import Unsound, Verdict
 from tallyard.errors import TallyardError
@@ -21,14 +22,15 @@ from tallyard.formats.text import Path
 from tallyard.history.journal import Journal
 from tallyard.history.topics import oldest
 from tallyard.kafka.connection import Connection
-from tallyard.kafka.inputs import registry_of
 from tallyard.kafka.journal import read_entries, read_snapshots
-from tallyard.kafka.reader import TopicReader, open_topic
-from tallyard.kafka.topics import partition_counts, partition_of
+from tallyard.kafka.network.metadata import Topic
+from tallyard.kafka.network.partition_reader import PartitionReader
+from tallyard.kafka.positions import COMMANDS, Positions, retained_by
+from tallyard.kafka.reader import TopicMissing, TopicReader, open_topic, spans
+from tallyard.kafka.topics import existing_topics, missing_text, partition_of, plain_client
+from tallyard.kafka.writer_schemas import WriterSchemas
 from tallyard.model.events import INPUT_TOPICS
 from tallyard.model.record import Record
-
-_KINDS = ("journal", "snapshots", "commands", *INPUT_TOPICS)
 
 
 def audit_topics(
@@ -37,19 +39,20 @@ def audit_topics(
     """`archives` hold the rounds that were trimmed, the oldest first."""
     auditor, fault = auditor or Auditor(), None
     tally: Counter[str] = Counter()
+    gaps: list[Loss] = []
     try:
         follow_files(auditor, archives)
         lasts = {name: (p.last_round, p.ledger.command_seq) for name, p in auditor.pools.items()}
         archived = ArchivedCommands(lasts)
         earlier = Journal(files=tuple(archives))
         with ExitStack() as kept:
-            inputs = asyncio.run(_follow_topics(kafka, auditor, archived, tally, kept))
+            inputs = asyncio.run(_follow_topics(kafka, auditor, archived, tally, gaps, kept))
             archived.check(earlier.records(), kafka.topic("commands"))
             inputs.check(earlier.records())
         auditor.finish()
     except Unsound as unsound:
         fault = unsound.fault
-    return auditor.verdict(fault, [commands_check(tally), inputs_check(tally)])
+    return auditor.verdict(fault, [commands_check(tally, gaps), inputs_check(tally, gaps)])
 
 
 async def _follow_topics(
@@ -57,6 +60,7 @@ async def _follow_topics(
     auditor: Auditor,
     archived: ArchivedCommands,
     tally: Counter[str],
+    gaps: list[Loss],
     kept: ExitStack,
 ) -> ArchivedInputs:
     """Returns the inputs that are left for the archives to account for; `kept` closes them."""
@@ -65,58 +69,75 @@ async def _follow_topics(
         return auditor.pools[pool].last_round + 1 if pool in auditor.pools else 1
 
     async with AsyncExitStack() as stack:
-        counts = await partition_counts(kafka)
-        topics = {
-            kind: await stack.enter_async_context(
-                open_topic(kafka, kind, partitions=counts.get(kind))
-            )
-            for kind in _KINDS
-        }
-        count = topics["journal"].partitions
-        if any(topic.partitions != count for topic in topics.values()):
-            raise TallyardError("the topics have unequal partition counts; see `tallyard doctor`")
-        forwarding = stack.enter_context(closing(Forwarding()))
-        shared = Shared(count, registry_of(kafka), forwarding, tally, next_round)
+        journal = await stack.enter_async_context(open_topic(kafka, "journal"))
+        snapshots = await stack.enter_async_context(open_topic(kafka, "snapshots"))
+        topics = await existing_topics(kafka, None)
+        for kind in ("commands", *INPUT_TOPICS):
+            if kind not in topics:
+                raise TopicMissing(missing_text(kafka, kind))
+        reader = PartitionReader(await stack.enter_async_context(plain_client(kafka)))
+        forwarding = stack.enter_context(closing(Forwarding(kafka, reader)))
+        count, schemas = journal.partitions, WriterSchemas(kafka)
+        shared = Shared(kafka, count, reader, schemas, forwarding, tally, gaps, next_round)
         earlier = kept.enter_context(closing(ArchivedInputs(set(auditor.pools), shared)))
         for number in range(count):
-            await _Partition(number, topics, auditor, shared).follow(archived, earlier)
-        await forwarding.check(topics, next_round)
+            await _Partition(number, journal, snapshots, auditor, shared).follow(
+                topics, archived, earlier
+            )
+        await forwarding.check(next_round)
     return earlier
 
 
 class _Partition:
     def __init__(
-        self, number: int, topics: dict[str, TopicReader], auditor: Auditor, shared: Shared
+        self,
+        number: int,
+        journal: TopicReader,
+        snapshots: TopicReader,
+        auditor: Auditor,
+        shared: Shared,
     ) -> None:
-        self._number, self._topics, self._auditor, self._shared = number, topics, auditor, shared
-        self._place = f"{topics['journal'].topic} partition {number}"
+        self._number, self._auditor, self._shared = number, auditor, shared
+        self._journal, self._snapshots = journal, snapshots
+        self._place = f"{journal.topic} partition {number}"
         self._saved: dict[tuple[str, int], bytes] = {}
         self._position = 0
         self._trimmed = False
 
-    async def follow(self, archived: ArchivedCommands, earlier: ArchivedInputs) -> None:
+    async def follow(
+        self, topics: Mapping[str, Topic], archived: ArchivedCommands, earlier: ArchivedInputs
+    ) -> None:
+        kafka, number = self._shared.kafka, self._number
         # In this order: every snapshot and command that is seen has its round committed already.
-        snapshots = [s async for s in read_snapshots(self._topics["snapshots"], self._number)]
-        spans = {kind: await self._span(kind) for kind in ("commands", "journal", *INPUT_TOPICS)}
-        self._position = spans["journal"].start
+        snapshots = [s async for s in read_snapshots(self._snapshots, number)]
+        published = (await spans(kafka, ["commands"], number))["commands"]
+        self._position = (await self._journal.starts())[number]
+        end = (await self._journal.ends())[number]
         self._trimmed = self._position > 0
         if self._trimmed:
             await self._start_from_snapshot()
         self._expect(snapshots)
-        inputs = self._open_inputs(spans, snapshots)
-        published = spans["commands"]
-        cursor = Cursor(self._topics["commands"], self._number, published.start, published.stop)
+        at_start = (Positions.of(s) for s in snapshots if s.journal_offset == self._position)
+        start = next(at_start, None) if self._trimmed else Positions()
+        lanes = await survey(kafka, topics, self._journal, number, self._position, start)
+        self._shared.gaps.extend(lanes.gaps)
+        inputs = JournalledInputs(number, lanes, start, self._shared)
+        place = kafka.topic("commands"), number
+        cursor = Cursor(self._shared.reader, place, published.start, published.stop)
         pools = {name: self._auditor.pools[name].ledger for name in self._pools()}
         floors = {name: ledger.command_seq for name, ledger in pools.items() if self._trimmed}
         commands = PublishedCommands(
-            cursor, published.start > 0, floors, archived, self._shared.registry, self._shared.tally
+            cursor,
+            published.start > 0,
+            lanes.replacements[COMMANDS],
+            floors,
+            archived,
+            self._shared.schemas,
+            self._shared.tally,
         )
-        async with AsyncExitStack() as stack:
-            stack.push_async_callback(cursor.close)
-            stack.push_async_callback(inputs.close)
-            stack.enter_context(placed(self._place))
+        with placed(self._place):
             with self._auditor.part(pools, self._place):
-                await self._read_to_end(spans["journal"].stop, published.stop, commands, inputs)
+                await self._read_to_end(end, published.stop, commands, inputs)
             inputs.finish()
             for pool, seq in sorted(self._saved):
                 reason = f"the journal ends before it, but a snapshot was taken after round {seq}"
@@ -124,15 +145,12 @@ class _Partition:
         await self._look_back(inputs, earlier)
 
     async def _look_back(self, inputs: JournalledInputs, earlier: ArchivedInputs) -> None:
-        for kind, span in inputs.earlier.items():
-            if not span:
-                continue
-            start = (await self._span(kind)).start  # More may have expired meanwhile.
-            cursor = Cursor(self._topics[kind], self._number, start, span.stop)
-            try:
-                await earlier.read(kind, cursor)
-            finally:
-                await cursor.close()
+        kafka, lanes = self._shared.kafka, [lane for lane, span in inputs.earlier.items() if span]
+        # More may have expired meanwhile.
+        for lane, retained in (await retained_by(kafka, lanes)).items():
+            place = kafka.topic(lane.kind), lane.partition
+            cursor = Cursor(self._shared.reader, place, retained.start, inputs.earlier[lane].stop)
+            await earlier.read(lane.kind, cursor)
         self._shared.tally["expired inputs"] -= sum(earlier.match(*each) for each in inputs.opening)
 
     async def _read_to_end(
@@ -143,20 +161,21 @@ class _Partition:
             await self._read(end, commands, inputs)
             if not (surplus := await commands.surplus(published_end, self._shared.next_round)):
                 return
-            end = (await self._topics["journal"].ends())[self._number]
+            end = (await self._journal.ends())[self._number]
         raise surplus or AssertionError
 
     async def _read(self, end: int, commands: PublishedCommands, inputs: JournalledInputs) -> None:
         span = {self._number: self._position}, {self._number: end}
         try:
-            async with aclosing(read_entries(self._topics["journal"], *span)) as entries:
+            async with aclosing(read_entries(self._journal, *span)) as entries:
                 async for _, offset, item in entries:
                     if not isinstance(item, Checkpoint):
                         if self._follow_round(item, offset) or not self._trimmed:
                             await commands.follow(item)
                         inputs.follow(item)
-                    elif item.offsets:
-                        await inputs.checkpoint(item.offsets)
+                    else:
+                        commands.checkpoint(item)
+                        await inputs.checkpoint(item)
         except Damaged as error:
             place, _, reason = str(error).partition(": ")
             raise self._auditor.unreadable(place, reason, self._pools()) from None
@@ -175,13 +194,13 @@ class _Partition:
         return is_new
 
     def _check_snapshot(self, pool: str, saved: bytes) -> None:
-        place = f"{self._topics['snapshots'].topic} partition {self._number}"
+        place = f"{self._snapshots.topic} partition {self._number}"
         with placed(place):
             self._auditor.check_snapshot(pool, saved, place)
 
     async def _start_from_snapshot(self) -> None:
         try:
-            _, ledgers = await oldest(self._topics["snapshots"], self._number, self._position, None)
+            _, ledgers = await oldest(self._snapshots, self._number, self._position, None)
         except TallyardError:
             return  # Unless archives cover them, the first record shows which rounds are missing.
         for name, ledger in ledgers.items():
@@ -197,19 +216,6 @@ class _Partition:
                 elif audit and seq == audit.last_round >= audit.first_round:
                     self._check_snapshot(pool, saved)
 
-    def _open_inputs(self, spans: dict[str, range], snapshots: list[Snapshot]) -> JournalledInputs:
-        def open_cursor(kind: str, start: int) -> Cursor:
-            return Cursor(self._topics[kind], self._number, start, spans[kind].stop)
-
-        at_start = (s.offsets for s in snapshots if s.journal_offset == self._position)
-        offsets = next(at_start, None) if self._trimmed else {}
-        retained = {kind: spans[kind].start for kind in INPUT_TOPICS}
-        return JournalledInputs(self._number, open_cursor, retained, offsets, self._shared)
-
     def _pools(self) -> list[str]:
         count = self._shared.partitions
         return [name for name in self._auditor.pools if partition_of(name, count) == self._number]
-
-    async def _span(self, kind: str) -> range:
-        topic = self._topics[kind]
-        return range((await topic.starts())[self._number], (await topic.ends())[self._number])

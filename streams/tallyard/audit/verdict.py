@@ -4,7 +4,9 @@ from typing import Literal
 
 import msgspec
 
-CheckName = Literal["chain", "invariants", "decisions", "snapshots", "commands", "inputs", "expect"]
+CheckName = Literal[
+    "chain", "invariants", "decisions", "snapshots", "commands", "inputs", "signatures", "expect"
+]
 Outcome = Literal["passed", "partial", "skipped", "failed", "stopped"]
 """`stopped`: it had found nothing when another check failed."""
 
@@ -18,10 +20,12 @@ class Fault(msgspec.Struct, frozen=True, kw_only=True):
     reason: str
 
 
-class Check(msgspec.Struct, frozen=True):
+class Check(msgspec.Struct, frozen=True, omit_defaults=True):
     name: CheckName
     outcome: Outcome
     detail: str
+    gaps: tuple[str, ...] = ()
+    """What the topics have lost, in words, by topic and partition."""
 
 
 class PoolHead(msgspec.Struct, frozen=True, kw_only=True):
@@ -50,7 +54,3 @@ class Unsound(Exception):
     ) -> None:
         super().__init__(reason)
         self.fault = Fault(check=check, pool=pool, round=round, place=place, reason=reason)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tallyard.cli.options import with_connection
-from tallyard.cli.output import plain
+from tallyard.formats.human import plain
 from tallyard.kafka.archive import archive as move_rounds
 from tallyard.kafka.connection import Connection
 
@@ -19,7 +19,7 @@ def archive(
     kafka: Connection,
     file: Annotated[Path, typer.Argument(help="A new file: NAME.avro, .jsonl or .jsonl.gz.")],
 ) -> None:
-    """Move the rounds behind each partition's second-newest good snapshot to a file.
+    """Move old rounds to a file: those before each partition's second-newest good snapshot.
 
     Workers keep running. Give the file to `audit` and `describe` with --archive.
     """

@@ -1,6 +1,7 @@
 """`tallyard audit`: verifies the journal."""
 
 import gc
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -22,18 +23,29 @@ def audit(
     kafka: Connection,
     files: Annotated[
         list[str] | None,
-        typer.Argument(help="Journal files, oldest first (- for input). With none, the topics."),
+        typer.Argument(help="Journal files, oldest first; - is standard input. Default: Kafka."),
     ] = None,
     archives: Archives = None,
     expect: Annotated[
         list[str] | None,
-        typer.Option(metavar="HEAD", help="A head from an earlier audit: it must still be there."),
+        typer.Option(
+            metavar="HEAD",
+            help="The head that an earlier audit printed; it must still be in the journal.",
+        ),
     ] = None,
-    decide: Annotated[bool, typer.Option(help="Decide each round again, and compare.")] = True,
+    keys: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--key", metavar="FILE", help="Require signatures by this public key; may be repeated."
+        ),
+    ] = None,
+    decide: Annotated[
+        bool, typer.Option(help="Recompute each round's decisions, and compare.")
+    ] = True,
     strict: Annotated[
         bool,
         typer.Option(
-            "--strict", help="Exit 1 if a check could not cover every round, or there is none."
+            "--strict", help="Also exit 1 if a check is incomplete, or the journal is empty."
         ),
     ] = False,
     as_json: AsJson = False,
@@ -41,10 +53,11 @@ def audit(
     """Verify the journal. Exits 0 if it is sound; 1, naming the first bad round, if not."""
     from tallyard.audit.auditor import Auditor
     from tallyard.audit.files import audit_files
+    from tallyard.formats.signatures import read_public_key
 
     gc.set_threshold(_COLLECT_AFTER)  # A ledger is many long-lived objects, and few cycles.
     with progress("rounds") as advance:
-        auditor = Auditor(expect or (), decide, advance)
+        auditor = Auditor(expect or (), decide, advance, map(read_public_key, keys or ()))
         if files:
             verdict = audit_files([*(archives or ()), *files], auditor)
         else:

@@ -15,7 +15,7 @@ from tallyard.cli.main import COMMANDS
 Command = TyperCommand | TyperGroup
 NAMES = tuple(name for group in COMMANDS.values() for name in group)
 
-_PANEL = "Settings (each option is also TALLYARD_OPTION)"
+_PANEL = "Settings (any --some-option is also TALLYARD_SOME_OPTION)"
 _common = typer.Typer(add_completion=False)
 
 
@@ -26,10 +26,11 @@ def _options_of_every_command(
         typer.Option(help="Read options from this TOML file.", rich_help_panel=_PANEL),
     ] = None,
     log_format: Annotated[
-        Literal["text", "json"], typer.Option(help="Of standard error.", rich_help_panel=_PANEL)
+        Literal["text", "json"],
+        typer.Option(help="The format of the log, on standard error.", rich_help_panel=_PANEL),
     ] = "text",
     verbose: Annotated[
-        bool, typer.Option("--verbose", help="Log what libraries do too.", rich_help_panel=_PANEL)
+        bool, typer.Option("--verbose", help="Also log what libraries do.", rich_help_panel=_PANEL)
     ] = False,
 ) -> None:
     """Only its signature is used."""

@@ -27,19 +27,22 @@ def console(
     files: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[FILE]...", help="Journal files, oldest first, in place of the topics."
+            metavar="[FILE]...", help="Journal files to read instead of Kafka, oldest first."
         ),
     ] = None,
     archives: Archives = None,
     web_port: Annotated[
         int | None,
-        typer.Option(min=0, max=65535, help=f"{DEFAULT_PORT}, or else a free port; 0 is any."),
+        typer.Option(
+            min=0, max=65535, help=f"The port; 0 is any. Default: {DEFAULT_PORT}, or a free one."
+        ),
     ] = None,
     web_host: WebHost = LOOPBACK,
     web_token_file: WebTokenFile = None,
     web_allow_host: WebAllowHost = None,
     keep_mb: Annotated[
-        int, typer.Option(min=1, help="Temporary disk for the past; the oldest rounds go first.")
+        int,
+        typer.Option(min=1, help="Temporary disk for past rounds, in MiB; the oldest are dropped."),
     ] = 1024,
 ) -> None:
     """Serve the read-only web console. It follows the journal, and needs no worker."""

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tallyard.cli.journal_options import AsJson, At, Pool, with_journal
-from tallyard.cli.output import console, human_resources, plain, print_json, table
+from tallyard.cli.output import console, print_json, table
 from tallyard.errors import TallyardError
+from tallyard.formats.human import counted, human_resources, plain
 from tallyard.history.journal import Journal
+from tallyard.jobs.names import with_nearest
 from tallyard.model.values import excerpt
 
 if TYPE_CHECKING:
@@ -33,11 +35,12 @@ def defrag(
     ledger = journal.ledger(pool, journal.moment(at, pool))
     nodes = [found for found in ledger.slots if found and node in (None, found.name)]
     if node is not None and not nodes:
-        raise TallyardError(f"--node: pool {excerpt(ledger.pool)} has no node {excerpt(node)}")
+        missing = f"--node: pool {excerpt(ledger.pool)} has no node {excerpt(node)}"
+        raise TallyardError(with_nearest(missing, node, ledger.nodes))
     if resource is not None:
         nodes = [found for found in nodes if resource in found.spec.resources.amounts]
         if not nodes:
-            raise TallyardError(f"--resource: no such node has {excerpt(resource)}")
+            raise TallyardError(f"--resource: none of the chosen nodes has {excerpt(resource)}")
     proposal = propose(ledger, Engine.of(ledger).scheduler, nodes)
     if as_json:
         print_json(proposal)
@@ -60,7 +63,7 @@ def _show(proposal: "Proposal", nodes: int) -> None:
             )
             for move in proposal.moves
         ]
-        title = f"{count} move{'s' * (count > 1)} would free {plain(proposal.node)}:"
+        title = f"{counted(count, 'move')} would free {plain(proposal.node)}:"
         table(title, ("claim", "from", "to", "resources", "devices there"), rows)
     elif proposal.already_empty < nodes or not nodes:
         console.print("Found no way to free a node by moving its claims to other nodes in use.")

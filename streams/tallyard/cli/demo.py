@@ -11,8 +11,9 @@ from typing import Annotated
 import typer
 
 from tallyard.cli.demo_stage import TALLYARD, Stage, embedded, on_kafka, own_environment
-from tallyard.cli.output import console, human_command, print_json
+from tallyard.cli.output import console, print_json
 from tallyard.errors import TallyardError
+from tallyard.formats.human import human_command
 from tallyard.kafka.local_broker import BrokerMissing
 from tallyard.model.commands import AnyCommand, Bind, Pending, Reject, Revoke
 from tallyard.simulation import lingjun
@@ -30,12 +31,14 @@ _ACTS = {
 
 @app.command()
 def demo(
-    kafka: Annotated[bool, typer.Option(help="Start a local Kafka, or embed the engine.")] = True,
+    kafka: Annotated[
+        bool, typer.Option(help="Start a local Kafka, or run the engine in this process.")
+    ] = True,
     events: Annotated[
         bool, typer.Option("--events", help="Only print its events, for `simulate` or `send`.")
     ] = False,
 ) -> None:
-    """Run a Lingjun-style cluster from end to end on this machine, and clean up."""
+    """Schedule a small, made-up PPU cluster on this machine, then clean up."""
     if events:
         for event in [*lingjun.cluster(), *(event for act in _ACTS.values() for event in act())]:
             print_json(event)

@@ -15,7 +15,7 @@ from tallyard.errors import TallyardError
 from tallyard.formats.events import event_from
 from tallyard.formats.json_form import to_json
 from tallyard.kafka.local_broker import LocalBroker
-from tallyard.model.commands import AnyCommand
+from tallyard.model.commands import AnyCommand, UnknownCommand
 from tallyard.simulation.synthetic import JsonEvent
 
 TALLYARD = (sys.executable, "-m", "tallyard")
@@ -57,7 +57,8 @@ def on_kafka(directory: Path, stack: ExitStack) -> Stage:
         while worker.poll() is None and time.monotonic() < deadline:
             for command in client.commands(from_start=True, after={"default": seen}, idle=5):
                 seen = command.seq
-                yield command
+                if not isinstance(command, UnknownCommand):
+                    yield command
         last_words = log.read_text(errors="replace").strip().rpartition("\n")[2]
         raise TallyardError(f"the worker does not answer; it last said: {last_words}")
 

@@ -15,15 +15,16 @@ from rich.text import Text
 from tallyard.cli import catalog
 from tallyard.cli.journal_options import AsJson
 from tallyard.cli.options import with_connection
-from tallyard.cli.output import console, plain, print_json
+from tallyard.cli.output import console, print_json
 from tallyard.cli.settings_file import SettingsFile
 from tallyard.errors import TallyardError
+from tallyard.formats.human import plain
+from tallyard.formats.spelling import suggestion
 from tallyard.kafka.connection import Connection
 from tallyard.model.record import ENGINE_VERSION
 from tallyard.operations.checkup import check_deployment
 from tallyard.operations.finding import Finding
 from tallyard.operations.rights import User
-from tallyard.operations.spelling import suggestion
 
 app = typer.Typer(add_completion=False)
 
@@ -38,7 +39,8 @@ def doctor(
     kafka: Connection,
     context: typer.Context,
     user: Annotated[
-        User, typer.Option("--as", help="Whose rights this login should have.")
+        User,
+        typer.Option("--as", help="Check that this login has the rights of this kind of user."),
     ] = "worker",
     as_json: AsJson = False,
 ) -> None:
@@ -83,7 +85,7 @@ def _check_settings(path: Path | None) -> Iterator[Finding]:
     for name in given:
         if name not in known:
             remedy = suggestion(name, known, closeness=0.85) or "unset it"
-            yield Finding("settings", "warning", f"{name} is no setting", remedy)
+            yield Finding("settings", "warning", f"{name} is not a setting", remedy)
     try:
         if path is not None:
             file = SettingsFile(path)

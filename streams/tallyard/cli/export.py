@@ -9,8 +9,9 @@ import typer
 
 from tallyard.audit.head import head_of
 from tallyard.cli.journal_options import Pool, with_journal
-from tallyard.cli.output import errors, plain, progress
+from tallyard.cli.output import errors, progress
 from tallyard.errors import TallyardError
+from tallyard.formats.human import plain
 from tallyard.formats.journal_file import read_journal, write_journal
 from tallyard.history.journal import Journal, name_some
 from tallyard.model.record import Record
@@ -26,21 +27,30 @@ def export(
     file: Annotated[str, typer.Argument(help="Where to write; - is standard output.")] = "-",
     form: Annotated[
         Literal["avro", "jsonl"] | None,
-        typer.Option("--format", help="By default avro for a name in .avro, or else jsonl."),
+        typer.Option("--format", help="Default: avro if the name ends in .avro, otherwise jsonl."),
     ] = None,
     pool: Pool = None,
+    engine: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            help="Write only rounds up to this engine version, for an older release to audit.",
+        ),
+    ] = None,
 ) -> None:
     """Write the journal to an Avro container or to JSON lines."""
     hashes: dict[str, str] = {}
     trimmed: list[str] = []
     at_stake = _ends_of(file)
     if file == "-" and form == "avro" and sys.stdout.isatty():
-        raise TallyardError("Avro is not for a terminal; name a file")
+        raise TallyardError("Avro is binary, and is not written to a terminal; name a file")
 
     def noted() -> Iterator[Record]:
         saved = journal.maybe_trimmed(pool)
         with progress("rounds") as advance:
             for record in journal.records(pool):
+                if engine is not None and record.engine > engine:
+                    continue
                 if record.pool not in hashes and record.seq > 1:
                     trimmed.append(record.pool)
                 hashes[record.pool] = record.hash
@@ -52,7 +62,10 @@ def export(
             hint = "; they were trimmed, and --archive FILE adds them" * bool(trimmed)
             raise TallyardError(f"the journal has no round of pool {excerpt(pool)}{hint}")
         if at_stake:
-            raise TallyardError(f"{file} holds rounds that this export has not; name another file")
+            raise TallyardError(
+                f"{file} holds rounds that this export has not, and they would be lost; "
+                "name another file"
+            )
 
     count = write_journal(file, noted(), form)
     if file != "-":
@@ -79,5 +92,7 @@ def _ends_of(file: str) -> set[str]:
             firsts.setdefault(record.pool, record.hash)
             lasts[record.pool] = record.hash
     except TallyardError:
-        raise TallyardError(f"{file} exists, and is no whole journal; name another file") from None
+        raise TallyardError(
+            f"{file} exists, and is damaged or not a journal, so it is kept; name another file"
+        ) from None
     return {*firsts.values(), *lasts.values()}

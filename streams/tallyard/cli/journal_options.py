@@ -13,26 +13,38 @@ from typing import Annotated, Any, get_type_hints
 import typer
 
 from tallyard.cli.options import with_connection
-from tallyard.history.journal import Journal
+from tallyard.history.journal import Journal, NoRound
+from tallyard.jobs.names import with_nearest
 from tallyard.kafka.connection import Connection
 
+ClaimName = Annotated[str, typer.Argument(help="A claim, a gang, a job or an array's task.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Pool = Annotated[str | None, typer.Option("--pool", help="Needed only where pools differ.")]
+Pool = Annotated[
+    str | None, typer.Option("--pool", help="The pool; needed only if several could be meant.")
+]
 At = Annotated[
     str | None,
     typer.Option(
         "--at",
         metavar="TIME|SEQ",
-        help="As it was then: 02:10 (UTC), an ISO time, '15m ago', +90s, or a round's number.",
+        help="A past moment: 02:10 (UTC), an ISO time, '15m ago', +90s, or a round's number.",
     ),
 ]
 Archives = Annotated[
     list[str] | None,
-    typer.Option("--archive", metavar="FILE", help="Rounds trimmed from the topics; oldest first."),
+    typer.Option(
+        "--archive",
+        metavar="FILE",
+        help="A file from `tallyard archive`; may be repeated, oldest first.",
+    ),
 ]
 _Files = Annotated[
     list[str] | None,
-    typer.Option("--journal", metavar="FILE", help="Read this file (- for input), not the topics."),
+    typer.Option(
+        "--journal",
+        metavar="FILE",
+        help="Read this journal file instead of Kafka; - is standard input.",
+    ),
 ]
 
 
@@ -42,7 +54,13 @@ def with_journal(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def run(kafka: Connection, files: _Files, archives: Archives, **given: Any) -> None:
         with readable_twice([*(archives or ()), *(files or ())]) as paths:
-            command(journal=Journal(None if files else kafka, paths), **given)
+            journal = Journal(None if files else kafka, paths)
+            try:
+                command(journal=journal, **given)
+            except NoRound as error:
+                if (pool := given.get("pool")) is None or pool in (pools := journal.ledgers()):
+                    raise
+                raise NoRound(with_nearest(str(error), pool, pools)) from None
 
     hints = get_type_hints(command, include_extras=True)
     added = {"kafka": Connection, "files": _Files, "archives": Archives}

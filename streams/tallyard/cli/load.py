@@ -34,9 +34,11 @@ _PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "p99.9": 99.9, "max": 100}
 @with_connection
 def load(
     kafka: Connection,
-    rate: Annotated[int, typer.Option(min=1, max=10**6, help="Events a second.")] = 1000,
-    seconds: Annotated[int, typer.Option(min=1, max=86_400, help="For so long.")] = 10,
-    nodes: Annotated[int, typer.Option(min=1, max=10**5, help="Made-up 16-PPU nodes.")] = 100,
+    rate: Annotated[int, typer.Option(min=1, max=10**6, help="Events to send a second.")] = 1000,
+    seconds: Annotated[int, typer.Option(min=1, max=86_400, help="How long to send.")] = 10,
+    nodes: Annotated[
+        int, typer.Option(min=1, max=10**5, help="How many synthetic 16-PPU nodes the pool has.")
+    ] = 100,
     seed: Annotated[int, typer.Option(help="The same seed gives the same claims.")] = 0,
     json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:

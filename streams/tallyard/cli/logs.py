@@ -1,58 +1,63 @@
-"""Every command's log, on standard error: a line a message, for people or as JSON."""
+"""`tallyard logs`"""
 
-import json
-import logging
-from datetime import UTC, datetime
+import asyncio
+from contextlib import aclosing
+from typing import Annotated
 
-from tallyard.cli.output import plain
+import typer
 
-_SERVICES = ("worker", "node", "kubernetes", "console")
-_FAUST_SUBCLASSES = "tallyard.agents.faust_hooks"
-"""Faust logs under the name of the module that subclasses it."""
+from tallyard.cli.options import with_connection
+from tallyard.cli.remarks import say
+from tallyard.errors import TallyardError
+from tallyard.formats.human import human_end
+from tallyard.jobs.feed import find_story, rounds
+from tallyard.jobs.output import Output
+from tallyard.jobs.watching import watch
+from tallyard.kafka.connection import Connection
+from tallyard.kafka.reader import open_topic
 
-
-def start_logging(command: str, as_json: bool, verbose: bool) -> None:
-    """A service tells what it does, and when. Other commands only warn."""
-    telling = verbose or command in _SERVICES
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Json() if as_json else _Text(stamped=telling))
-    # Libraries log each retry of what we report once.
-    libraries = logging.INFO if verbose else logging.CRITICAL
-    logging.basicConfig(handlers=[handler], level=libraries, force=True)
-    logging.getLogger("tallyard").setLevel(logging.INFO if telling else logging.WARNING)
-    logging.getLogger(_FAUST_SUBCLASSES).setLevel(libraries)
-    if as_json:
-        logging.captureWarnings(True)
+app = typer.Typer(add_completion=False)
 
 
-class _Text(logging.Formatter):
-    """Only a traceback takes further lines, all indented, so no name can pass for a message."""
-
-    def __init__(self, stamped: bool) -> None:
-        super().__init__()
-        self._stamped = stamped
-
-    def format(self, record: logging.LogRecord) -> str:
-        stamp = f"{_time(record)} {record.levelname} " if self._stamped else ""
-        lines = [stamp + record.getMessage()]
-        if record.exc_info:
-            lines += [f"    {line}" for line in self.formatException(record.exc_info).split("\n")]
-        return "\n".join(map(plain, lines))
-
-
-class _Json(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        entry = {
-            "time": _time(record),
-            "level": record.levelname.lower(),
-            "logger": record.name,
-            "message": record.getMessage(),
-        }
-        if record.exc_info:
-            entry["exception"] = self.formatException(record.exc_info)
-        return json.dumps(entry)
+@app.command()
+@with_connection
+def logs(
+    kafka: Connection,
+    job: Annotated[
+        str, typer.Argument(help="A job, an array's task (sweep_3), a gang or a claim.")
+    ],
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Follow the output until the job ends.")
+    ] = False,
+    member: Annotated[
+        int | None,
+        typer.Option(metavar="RANK", min=0, help="Only the output of the member with this rank."),
+    ] = None,
+    pool: Annotated[
+        str | None, typer.Option(help="The job's pool. Default: the one that has it.")
+    ] = None,
+) -> None:
+    """Show a job's output, or its last lines if its files are on another machine."""
+    asyncio.run(_show(kafka, pool, job, follow, member))
 
 
-def _time(record: logging.LogRecord) -> str:
-    moment = datetime.fromtimestamp(record.created, UTC)
-    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+async def _show(
+    kafka: Connection, pool: str | None, name: str, follow: bool, rank: int | None
+) -> None:
+    story, offset = await find_story(kafka, pool, name)
+    assert story.first
+    size = story.first.gang.size if story.first.gang else 1
+    if rank is not None and rank >= size:
+        raise TallyardError(f"--member: the highest rank of {name} is {size - 1}")
+    output = Output(story, say, rank)
+    if follow and story.end is None:
+        async with (
+            open_topic(kafka, "journal", follow=True) as journal,
+            aclosing(rounds(journal, story.first.pool, offset)) as later,
+        ):
+            await watch(story, later, output, say)
+    output.finish()
+    if story.end is None and not any(run.files for run in story.runs.values()):
+        say(f"{name} has not started; `tallyard queue` says why")
+    elif story.end and story.end.state != "succeeded":
+        say(f"{name} {human_end(story.end)}")

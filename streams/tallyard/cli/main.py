@@ -3,6 +3,7 @@
 Each subcommand is a module of this package, named after it, with a typer `app`.
 """
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -12,20 +13,32 @@ from tallyard.errors import TallyardError
 COMMANDS = {
     "Try it": {
         "demo": "Run a small cluster from end to end, and clean up.",
-        "simulate": "Run rounds from a file of events, with no broker.",
-        "import": "Print events for other systems' files and traces.",
+        "simulate": "Schedule a file of events, with no broker.",
+        "import": "Convert other systems' files and traces to events.",
     },
     "Run it": {
-        "broker": "Start a one-node Apache Kafka on loopback.",
-        "worker": "Run the scheduler's agents.",
+        "broker": "Start Apache Kafka on loopback.",
+        "worker": "Run the scheduler.",
         "node": "Report this machine to a pool, and run its claims.",
         "kubernetes": "Schedule a Kubernetes cluster's pods.",
         "console": "Serve the read-only web console.",
     },
+    "Run jobs": {
+        "run": "Submit a job.",
+        "queue": "List the jobs that run and wait, or that have ended.",
+        "logs": "Show a job's output.",
+        "extend": "Change a job's time limit.",
+        "cancel": "End a job.",
+    },
     "Steer it": {
-        "send": "Produce the events of a file.",
+        "send": "Send the events of a file to Kafka.",
         "role": "Set or list roles.",
+        "sender": "Add, list or remove senders: untrusted users and teams.",
         "apply": "Set roles and pool settings from YAML.",
+        "drain": "Keep new claims off nodes, now or for a period.",
+        "undrain": "Put drained nodes back to work.",
+        "window": "List, add or remove bookings and maintenance windows.",
+        "pool": "Remove an empty pool.",
         "archive": "Move old journal records to a file.",
     },
     "Look at it": {
@@ -35,7 +48,7 @@ COMMANDS = {
         "history": "List everything that happened to a claim.",
         "report": "Sum up device-hours and waiting times.",
         "defrag": "Propose the fewest moves that would free a node.",
-        "replay": "Run recorded history under other settings, and compare.",
+        "replay": "Run recorded history under another policy, and compare.",
     },
     "Check it": {
         "audit": "Verify the journal.",
@@ -70,6 +83,7 @@ def _dispatch(name: str, arguments: list[str]) -> None:
     elif name == "--version":
         print("tallyard", import_module("importlib.metadata").version("tallyard"))
     elif name in names:
+        gc.disable()  # Imports make no garbage; `running` switches it on again.
         import_module("tallyard.cli.running").run(name, arguments)
     else:
         near = import_module("difflib").get_close_matches(name, names, 1)

@@ -11,15 +11,16 @@ import typer
 from tallyard.kafka.connection import DEFAULT_BROKERS, DEFAULT_PREFIX, Connection
 
 _OPTIONS: dict[str, tuple[Any, Any, str]] = {
-    "brokers": (str, DEFAULT_BROKERS, "HOST:PORT, or several with commas between."),
-    "prefix": (str, DEFAULT_PREFIX, "Names the topics: PREFIX.nodes and so on."),
+    "brokers": (str, DEFAULT_BROKERS, "Kafka's HOST:PORT, or several separated by commas."),
+    "prefix": (str, DEFAULT_PREFIX, "The prefix of the topics' names, as in PREFIX.nodes."),
     "tls": (bool, False, "Connect with TLS; --ca-file and --cert-file imply it."),
     "ca_file": (Path | None, None, "Trust these certificates (PEM), not the system's."),
     "cert_file": (Path | None, None, "The client's certificate (PEM)."),
     "key_file": (Path | None, None, "Its private key, unless --cert-file holds it."),
-    "sasl_user": (str | None, None, "Log in; the password is in TALLYARD_SASL_PASSWORD."),
+    "sasl_user": (str | None, None, "The SASL user; put the password in TALLYARD_SASL_PASSWORD."),
     "sasl_password_file": (Path | None, None, "Read the password from this file instead."),
     "sasl_mechanism": (str, Connection.sasl_mechanism, "PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512."),
+    "sender": (str | None, None, "Send as this sender. A sender's own login implies it."),
     "schema_registry": (str | None, None, "Use Confluent framing, with the registry at this URL."),
 }
 

@@ -1,5 +1,6 @@
 """Runs one command: gathers its settings, starts its log, and words each mistake as one line."""
 
+import gc
 import io
 import logging
 import os
@@ -13,9 +14,9 @@ import typer
 from typer.core import TyperCommand
 
 from tallyard.cli import catalog
-from tallyard.cli.logs import start_logging
-from tallyard.cli.output import plain
+from tallyard.cli.log_setup import start_logging
 from tallyard.errors import TallyardError
+from tallyard.formats.human import plain
 
 if TYPE_CHECKING:
     from tallyard.cli.settings_file import Setting
@@ -99,6 +100,8 @@ class _Run:
         assert command is not None
         self._json_log = log_format == "json"
         start_logging(self._name, self._json_log, verbose)
+        gc.freeze()
+        gc.enable()
         command(**given)
 
     def _usage_mistake(self, error: typer.TyperException) -> str:

@@ -12,37 +12,45 @@ import msgspec
 import typer
 
 from tallyard.cli.options import with_connection
-from tallyard.cli.output import plain, progress
+from tallyard.cli.output import progress
 from tallyard.errors import TallyardError
 from tallyard.formats.events import read_round
-from tallyard.formats.text import name_of, read_lines
+from tallyard.formats.human import counted, plain
+from tallyard.formats.json_lines import event_lines
+from tallyard.formats.text import name_of
 from tallyard.kafka.connection import Connection
 from tallyard.kafka.sender import Outgoing, Sender
-from tallyard.model.events import Invalid
+from tallyard.model.events import InputEvent, Invalid, Window
 from tallyard.model.values import MAX_EVENT_BYTES
 
 app = typer.Typer(add_completion=False)
 
 _LINES_AHEAD = 2000
 _FAULTS_SHOWN = 10
+_SECONDS_SINCE_1970 = range(1_500_000_000, 2_500_000_000)
+"""The years 2017 to 2049."""
 
 
 @app.command()
 @with_connection
 def send(
     kafka: Connection,
-    file: Annotated[str, typer.Argument(help="Events in JSON lines; - for standard input.")],
+    file: Annotated[
+        str, typer.Argument(help="Events in JSON lines, or in an array; - for standard input.")
+    ],
 ) -> None:
-    """Produce the events of a file, in order, and exit once the broker has them.
+    """Send the events of a file to Kafka, in order, and exit once the broker has them.
 
-    An invalid event is named here and sent as it is, to be rejected on record; the exit status
-    is then 1.
+    An invalid event is reported and still sent, so that the journal records its rejection. The
+    exit status is then 1.
     """
     sending = _Sending(Sender(kafka), file)
     asyncio.run(sending.run())
-    print(f"{sending.sent:,} event{'s' * (sending.sent != 1)} sent", file=sys.stderr)
+    print(f"{counted(sending.sent, 'event')} sent", file=sys.stderr)
     if sending.invalid:
-        raise TallyardError(f"{sending.invalid:,} of them are invalid, and will be rejected")
+        raise TallyardError(
+            f"{sending.invalid:,} of the events sent are invalid, and will be rejected"
+        )
 
 
 class _Sending:
@@ -51,6 +59,7 @@ class _Sending:
         self._sender, self._file = sender, file
         self._lines: Queue[tuple[int, str] | Exception | None] = Queue(_LINES_AHEAD)
         self._arrived = asyncio.Event()
+        self._warned: set[str] = set()
 
     async def run(self) -> None:
         # A thread reads, so that what comes slowly through a pipe is sent as it comes.
@@ -73,7 +82,7 @@ class _Sending:
                 loop.call_soon_threadsafe(self._arrived.set)
 
         try:
-            for line in read_lines(self._file):
+            for line in event_lines(self._file):
                 put(line)
             put(None)
         except Exception as error:
@@ -97,6 +106,7 @@ class _Sending:
         events = read_round(line).events
         for position, event in enumerate(events):
             if not isinstance(event, Invalid):
+                self._check_times(number, event)
                 yield self._sender.prepare(event)
                 continue
             self.invalid += 1
@@ -106,6 +116,15 @@ class _Sending:
                 )
             text = _as_written(line, len(events))[position]
             yield Outgoing("claims", event.pool, text[: MAX_EVENT_BYTES + 1])
+
+    def _check_times(self, number: int, event: InputEvent) -> None:
+        """Warns once for each field."""
+        period = {"from": event.start, "until": event.until} if type(event) is Window else {}
+        for field, time in {"time": event.time, **period}.items():
+            if time is not None and time in _SECONDS_SINCE_1970 and field not in self._warned:
+                self._warned.add(field)
+                warning = f"`{field}` {time} looks like seconds; times are in milliseconds"
+                print(plain(f"{name_of(self._file)} line {number}: {warning}"), file=sys.stderr)
 
 
 @lru_cache(maxsize=1)

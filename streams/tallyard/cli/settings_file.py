@@ -12,10 +12,10 @@ from typer.core import TyperCommand, TyperOption
 
 from tallyard.cli import catalog
 from tallyard.errors import TallyardError
+from tallyard.formats.spelling import suggestion
 from tallyard.formats.text import read_text
 from tallyard.kafka.connection import Connection
 from tallyard.model.values import excerpt
-from tallyard.operations.spelling import suggestion
 
 Words = tuple[str, ...]
 

@@ -18,7 +18,9 @@ _LOOP_PANEL = "Closed loop"
 
 @app.command()
 def simulate(
-    file: Annotated[str, typer.Argument(help="One round a line; - is standard input.")],
+    file: Annotated[
+        str, typer.Argument(help="Events in JSON, one round a line; - is standard input.")
+    ],
     as_json: Annotated[
         bool, typer.Option("--json", help="Print each round's journal record, not a summary.")
     ] = False,
@@ -26,14 +28,16 @@ def simulate(
         bool,
         typer.Option(
             "--closed-loop",
-            help="Play the consumers: ack prebinds, and release claims after their `run_ms` or "
+            help="Act as the nodes would: ack prebinds, and release claims after their `run_ms` or "
             "when they are revoked.",
             rich_help_panel=_LOOP_PANEL,
         ),
     ] = False,
     resubmit: Annotated[
         bool,
-        typer.Option("--resubmit", help="Revoked claims ask again.", rich_help_panel=_LOOP_PANEL),
+        typer.Option(
+            "--resubmit", help="Submit revoked claims again.", rich_help_panel=_LOOP_PANEL
+        ),
     ] = False,
     release_after_ms: Annotated[
         int | None,
@@ -44,7 +48,7 @@ def simulate(
         ),
     ] = None,
 ) -> None:
-    """Run rounds from a file of events, with no broker."""
+    """Schedule a file of events, with no broker."""
     if not closed_loop and (resubmit or release_after_ms is not None):
         raise typer.BadParameter("--resubmit and --release-after-ms need --closed-loop")
     pools = ClosedLoop(resubmit, release_after_ms) if closed_loop else Pools()

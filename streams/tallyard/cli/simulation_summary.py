@@ -4,7 +4,8 @@ from collections import Counter
 from itertools import islice
 
 from tallyard.cli import output
-from tallyard.cli.output import human_amount, human_duration, plain, table
+from tallyard.cli.output import table
+from tallyard.formats.human import human_amount, human_command, human_duration, human_time, plain
 from tallyard.model.commands import AnyCommand, Reject
 from tallyard.model.quantities import UNIT
 from tallyard.model.record import Record
@@ -41,7 +42,7 @@ class Summary:
         if not self._outcomes:
             print("The file holds no events.")
         if 0 < len(self._first) <= _MOST_COMMANDS:
-            print(*map(output.human_command, self._first), "", sep="\n")
+            print(*map(human_command, self._first), "", sep="\n")
         for pool, outcome in self._outcomes.items():
             _print_pool(pool, outcome)
         if rejected := sum(outcome.commands["reject"] for outcome in self._outcomes.values()):
@@ -50,7 +51,7 @@ class Summary:
 
 def _print_pool(pool: str, outcome: Outcome) -> None:
     ledger = outcome.ledger
-    output.console.print(f"Pool {plain(pool)} at {output.human_time(ledger.time)}", style="bold")
+    output.console.print(f"Pool {plain(pool)} at {human_time(ledger.time)}", style="bold")
     print(f"rounds {ledger.round_seq:,}, events {outcome.events:,}, nodes {len(ledger.nodes):,}")
     print("commands:", _counts(outcome.commands))
     placed = len(ledger.claims) - len(ledger.waiting)

@@ -7,10 +7,12 @@ from typing import Annotated
 import typer
 
 from tallyard.cli.options import with_connection
-from tallyard.cli.output import human_command, print_json
+from tallyard.cli.output import print_json
 from tallyard.client import Client
+from tallyard.formats.human import human_command
 from tallyard.kafka.connection import Connection
 from tallyard.kafka.topics import partition_counts
+from tallyard.model.commands import UnknownCommand
 
 app = typer.Typer(add_completion=False)
 
@@ -19,12 +21,12 @@ app = typer.Typer(add_completion=False)
 @with_connection
 def watch(
     kafka: Connection,
-    json: Annotated[bool, typer.Option("--json", help="One JSON object a line.")] = False,
+    json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")] = False,
     from_start: Annotated[
         bool, typer.Option("--from-start", help="Begin with the oldest command, not the next.")
     ] = False,
     idle: Annotated[
-        float | None, typer.Option(min=0, help="Exit after so many quiet seconds.")
+        float | None, typer.Option(min=0, help="Exit after this many seconds without a command.")
     ] = None,
     pool: Annotated[str | None, typer.Option(help="Only this pool's commands.")] = None,
 ) -> None:
@@ -37,7 +39,7 @@ def watch(
                 print(f"waiting for a worker to create {kafka.topic('commands')}", file=sys.stderr)
             async for command in commands:
                 if json:
-                    print_json(command)
+                    print_json(command.fields if isinstance(command, UnknownCommand) else command)
                 else:
                     print(human_command(command), flush=True)
 

@@ -21,6 +21,6 @@ WebAllowHost = Annotated[
     typer.Option(
         "--web-allow-host",
         metavar="NAME",
-        help="A further name that clients reach this server by; repeat it for more.",
+        help="Another host name that clients may use for this server; may be repeated.",
     ),
 ]

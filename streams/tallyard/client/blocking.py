@@ -11,7 +11,7 @@ from tallyard.client.client import Client, EventLike
 from tallyard.client.stream import CommandStream
 from tallyard.errors import TallyardError
 from tallyard.kafka.connection import Connection
-from tallyard.model.commands import AnyCommand
+from tallyard.model.commands import AnyCommand, UnknownCommand
 
 T = TypeVar("T")
 
@@ -49,13 +49,13 @@ class BlockingClient:
         from_start: bool = False,
         after: Mapping[str, int] | None = None,
         idle: float | None = None,
-    ) -> Iterator[AnyCommand]:
+    ) -> Iterator[AnyCommand | UnknownCommand]:
         """As `Client.commands`; "now" is the moment of this call."""
         stream = self._client.commands(pool, from_start=from_start, after=after, idle=idle)
         return self._iterate(self._run(stream.open()))
 
-    def _iterate(self, stream: CommandStream) -> Iterator[AnyCommand]:
-        async def wait() -> AnyCommand | None:
+    def _iterate(self, stream: CommandStream) -> Iterator[AnyCommand | UnknownCommand]:
+        async def wait() -> AnyCommand | UnknownCommand | None:
             return await anext(stream, None)
 
         try:

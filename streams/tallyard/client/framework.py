@@ -5,8 +5,8 @@ from typing import Any, Literal, Self
 
 from tallyard.client.client import Client, EventLike
 from tallyard.errors import TallyardError
-from tallyard.kafka.connection import KafkaUnavailable
-from tallyard.model.commands import AnyCommand, Offer, Reject, Rescind
+from tallyard.kafka.connection import FROM, KafkaUnavailable
+from tallyard.model.commands import AnyCommand, Grant, Offer, Reject, Rescind, UnknownCommand
 from tallyard.model.constraints import Toleration
 from tallyard.model.events import DEFAULT_REFUSE_MS, Claim, Release
 
@@ -50,10 +50,10 @@ class Framework:
         await self._commands.close()
         await self._client.send(self._event("unsubscribe"))
 
-    def __aiter__(self) -> AsyncIterator[AnyCommand]:
+    def __aiter__(self) -> AsyncIterator[AnyCommand | UnknownCommand]:
         return self
 
-    async def __anext__(self) -> AnyCommand:
+    async def __anext__(self) -> AnyCommand | UnknownCommand:
         while not self._note(command := await anext(self._commands)):
             pass
         return command
@@ -99,10 +99,15 @@ class Framework:
     def _event(self, kind: str, **fields: Any) -> EventLike:
         return {"type": kind, "pool": self.pool, "framework": self.name, **fields}
 
-    def _note(self, command: AnyCommand) -> bool:
+    def _note(self, command: AnyCommand | UnknownCommand) -> bool:
         """Updates `offers` and `claims`, and says whether the command is this framework's."""
+        if isinstance(command, UnknownCommand):
+            named = command.fields.get("framework"), str(command.fields.get("claim"))
+            return named[0] == self.name or named[1] in self.claims
         claim = getattr(command, "claim", None)
         if getattr(command, "framework", None) != self.name and claim not in self.claims:
+            return False
+        if self._is_another_senders(command):
             return False
         if isinstance(command, Offer):
             self.offers[command.offer] = command
@@ -113,3 +118,10 @@ class Framework:
         else:
             self._accepted = {ids: c for ids, c in self._accepted.items() if c and claim not in c}
         return True
+
+    def _is_another_senders(self, command: AnyCommand) -> bool:
+        """Any sender can get a `reject` that names this framework, or be first to take a name."""
+        own, start = self._client._sender.name, self._client.kafka.topic(FROM)
+        if isinstance(command, Reject) and (topic := command.topic):
+            return (topic.removeprefix(start) if topic.startswith(start) else None) != own
+        return isinstance(command, Grant) and command.sender != own

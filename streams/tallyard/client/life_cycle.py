@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tallyard.client.client import Client
-from tallyard.model.commands import AnyCommand, Bind, Grant, Prebind, Revoke, Unreserve
+from tallyard.model.commands import (
+    AnyCommand,
+    Bind,
+    Grant,
+    Prebind,
+    Revoke,
+    UnknownCommand,
+    Unreserve,
+)
 from tallyard.model.events import Ack, Release
 
 log = logging.getLogger(__name__)
@@ -14,6 +22,10 @@ _REASON_LENGTH = 500
 
 class StepFailed(Exception):
     """The step certainly did not take effect, so the scheduler may free the resources."""
+
+
+class StepUnfinished(Exception):
+    """The step waits for something. Nothing is sent, and its owner hands the grant in again."""
 
 
 @dataclass
@@ -33,6 +45,9 @@ class Attempt:
 
 class Steps:
     """Override the steps that you need. Each must be safe to repeat."""
+
+    releases_after_revoke: bool = True
+    """Set it false if `revoke` only asks the work to stop, and release the claim once it has."""
 
     async def prebind(self, attempt: Attempt) -> None:
         """Prepare the reserved resources."""
@@ -60,7 +75,7 @@ class LifeCycle:
         self._steps = steps
         self._attempts: dict[tuple[str, str], Attempt] = {}
 
-    async def handle(self, command: AnyCommand) -> None:
+    async def handle(self, command: AnyCommand | UnknownCommand) -> None:
         """Give it one claim's commands in order; different claims' may be handled at once."""
         if isinstance(command, Prebind | Bind):
             await self._grant(command)
@@ -96,12 +111,13 @@ class LifeCycle:
         except Exception:
             log.exception("%r may still run, so it is not released", revoke.claim)
             return
-        await self._stopped(revoke)
+        if getattr(self._steps, "releases_after_revoke", True):  # `steps` may be duck-typed.
+            await self._release_revoked(revoke)
 
-    async def _stopped(self, revoke: Revoke) -> None:
-        # A release too many could end a new claim that has taken the id. A lost node's claims
-        # have ended already, and the event's id covers a command that is handled twice.
-        if revoke.reason != "node_lost":
+    async def _release_revoked(self, revoke: Revoke) -> None:
+        # A release too many could end a new claim that has taken the id. With these reasons
+        # it has ended already, and the event's id covers a command that is handled twice.
+        if revoke.reason not in ("node_lost", "released"):
             answer = f"answer-to-revoke-{revoke.seq}"
             await self._client.send(Release(pool=revoke.pool, claim=revoke.claim, id=answer))
         self.forget(revoke.claim, revoke.pool)
@@ -115,6 +131,8 @@ class LifeCycle:
             await getattr(self._steps, step)(attempt)
         except StepFailed as failure:
             reason = str(failure)[:_REASON_LENGTH]
+        except StepUnfinished:
+            return
         except Exception:
             log.exception("the outcome of %s of %r is unknown", step, grant.claim)
             return

@@ -6,15 +6,16 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import aclosing
 from functools import partial
-from time import monotonic
+from time import monotonic, time_ns
 
+from tallyard.console.pulse import Pulse
 from tallyard.console.timeline import Timeline, weight
 from tallyard.console.views import Status
 from tallyard.errors import TallyardError
 from tallyard.history.journal import Journal
 from tallyard.history.topics import oldest
 from tallyard.kafka.connection import Connection, KafkaUnavailable
-from tallyard.kafka.journal import read_entries, restore
+from tallyard.kafka.journal import open_newest_snapshot, read_entries
 from tallyard.kafka.reader import Offsets, TopicMissing, TopicReader, open_topic
 from tallyard.ledger.ledger import Ledger
 from tallyard.model.record import Record
@@ -40,6 +41,12 @@ class Feed:
         self.gave_up = False
         self._timeline = timeline
         self._offsets: Offsets | None = None
+        self._pulse = Pulse(journal.kafka) if journal.kafka else None
+        self._read_at: int | None = None
+
+    def clock(self) -> int | None:
+        """None for files, whose present is their last round."""
+        return time_ns() // 1_000_000 if self.journal.kafka else None
 
     def status(self) -> Status:
         kafka = self.journal.kafka
@@ -50,10 +57,15 @@ class Feed:
             caught_up=self.caught_up,
             rounds_read=self._timeline.rounds_read,
             fault=self.fault,
+            away=self._pulse.away if self._pulse else None,
+            workers=self._pulse.workers if self._pulse else None,
+            clock=self.clock(),
+            read_at=self._read_at,
             pools=[span for _, span in sorted(self._timeline.spans.items())],
         )
 
     async def run(self) -> None:
+        pulse = asyncio.create_task(self._pulse.run()) if self._pulse else None
         try:
             await self._read_files()
             if self.journal.kafka is not None:
@@ -64,6 +76,10 @@ class Feed:
                 raise
             self.gave_up = True
             self._report(f"{error}. Nothing after that is shown.")
+        finally:
+            if pulse:
+                pulse.cancel()
+                await asyncio.wait([pulse])
         self.started.set()
 
     def _report(self, fault: str | None) -> None:
@@ -98,7 +114,9 @@ class Feed:
             await self._catch_up(kafka, journal, self._offsets)
         while True:
             # Asking for the ends, unlike waiting for messages, fails when the brokers are gone.
+            asked = self.clock()
             await self._read(journal, self._offsets, self._timeline.take)
+            self._read_at = asked
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _beginning(self, kafka: Connection, starts: Offsets) -> Offsets:
@@ -130,7 +148,7 @@ class Feed:
         try:
             async with open_topic(kafka, "snapshots") as snapshots:
                 for number in behind:
-                    restored = await restore(snapshots, number)
+                    restored = await open_newest_snapshot(snapshots, number)
                     if restored.journal_offset >= behind[number]:
                         offsets[number] = restored.journal_offset
                         await timeline.in_turn(timeline.look_ahead, restored.ledgers.values(), ())

@@ -31,7 +31,7 @@ def map_node(ledger: Ledger, node: Node) -> MapNode:
         devices=devices,
         cpu=None if devices else _cpu(node),
         drained=node.drained,
-        set_aside=node.aside_for is not None,
+        set_aside=node.planned_for is not None,
     )
 
 

@@ -1,6 +1,7 @@
 """The console's web server: the page, its API and a health check."""
 
 import asyncio
+import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, closing
 from importlib.resources import files
@@ -28,12 +29,16 @@ _HEADERS = {
 # Not from `mimetypes`, which on some systems calls JavaScript plain text.
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 
+_SWITCH_SECONDS = 0.001
+"""An answer changes threads dozens of times, and waits so long each time during a rebuild."""
+
 
 @asynccontextmanager
 async def serving(
     journal: Journal, guard: Guard, ports: Sequence[int], keep_bytes: int
 ) -> AsyncIterator[tuple[str, asyncio.Task[None]]]:
     """Once the journal has proved readable, yields the address and the task that reads on."""
+    sys.setswitchinterval(_SWITCH_SECONDS)
     with closing(Timeline(keep_bytes)) as timeline:
         feed = Feed(journal, timeline)
         async with guarded(_application(feed, timeline), guard, ports, ["/health"]) as address:
@@ -57,13 +62,15 @@ def _application(feed: Feed, timeline: Timeline) -> web.Application:
         return web.Response(text="ok\n")
 
     async def no_such_route(request: web.Request) -> web.Response:
-        return failure(404, "no such route; see docs/console.md")
+        return failure(404, "no such route; see docs/inspecting.md")
 
     async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
         response.headers.update(_HEADERS)
 
-    app = web.Application()
-    app.add_routes(Api(feed, timeline).routes())
+    # A reader who has moved on should not wait behind the work for views that were left.
+    app = web.Application(handler_args={"handler_cancellation": True})
+    api = Api(feed, timeline)
+    app.add_routes([*api.routes(), *api.private_routes()])
     app.add_routes([web.get("/health", health), web.get("/api/{rest:.*}", no_such_route)])
     for file in (files(__package__) / "page").iterdir():
         if kind := _TYPES.get(file.name.rpartition(".")[2]):

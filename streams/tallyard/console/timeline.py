@@ -1,21 +1,24 @@
 """Every pool's present, and the way back to any round of its past.
 
-Memory holds a picture for each pool and one of the past; the rest is in the store, up to a limit.
+Memory holds a picture for each pool, and those of `Past`; the rest is in the store, up to a limit.
 """
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import ParamSpec, TypeVar
 
+from tallyard.console.jobs import JobEnds
+from tallyard.console.past import Absent, Past, Question, Trail, ledger_before
 from tallyard.console.picture import Picture
-from tallyard.console.store import Database, Kind, Store
+from tallyard.console.pool_map import PoolMap
+from tallyard.console.store import Database, Store
 from tallyard.console.views import Mark, Span
 from tallyard.errors import TallyardError
-from tallyard.history.journal import ledger_for, name_some, replay
+from tallyard.history.journal import name_some
 from tallyard.history.moment import NOW, Moment
 from tallyard.ledger.ledger import Ledger
-from tallyard.model.events import NodeDown, Usage
+from tallyard.ledger.restore import ledger_for
 from tallyard.model.record import Record
 from tallyard.model.values import excerpt
 
@@ -23,12 +26,8 @@ T = TypeVar("T")
 P = ParamSpec("P")
 
 LEAST_SPACING = 2000
-"""Messages between two checkpoints; more in a pool that has more nodes and claims than that."""
+"""Messages between two checkpoints; in a large pool, half as many as it has nodes and claims."""
 MOST_CHECKPOINTS = 256
-
-
-class Absent(TallyardError):
-    """No such pool, node, claim or round."""
 
 
 def weight(record: Record) -> int:
@@ -44,20 +43,21 @@ class Pool:
         self.name = ledger.pool
         self.picture = Picture(ledger)
         self.store = store
+        self._job_ends = JobEnds()
         self._spacing = LEAST_SPACING
         self._unsaved = 0
-        store.save(ledger)
+        store.save(ledger, self.picture.pool_map())
         if ledger.round_seq:
-            store.add(self.picture.sample(), None)
+            store.add(self.picture.sample(), None, None)
+            store.mention(ledger.claims, ledger.round_seq)
 
     def take(self, record: Record) -> None:
         ledger, store = self.picture.ledger, self.store
-        store.mention(Kind.CLAIM, self.picture.apply(record), record.seq)
-        reported = {event.node for event in record.events if isinstance(event, Usage | NodeDown)}
-        store.mention(Kind.REPORT, reported, record.seq)
-        store.add(self.picture.sample(), record)
+        store.mention(self.picture.apply(record), record.seq)
+        store.add(self.picture.sample(), record, self.picture.redraw())
+        store.add_ends(self._job_ends.in_round(record), record.seq)
         self._unsaved += weight(record)
-        if self._unsaved >= max(self._spacing, len(ledger.nodes) + len(ledger.claims)):
+        if self._unsaved >= max(self._spacing, (len(ledger.nodes) + len(ledger.claims)) // 2):
             self._checkpoint()
 
     def forget_oldest(self) -> bool:
@@ -69,7 +69,7 @@ class Pool:
         return len(saved) > 1
 
     def _checkpoint(self) -> None:
-        self.store.save(self.picture.ledger)
+        self.store.save(self.picture.ledger, self.picture.pool_map())
         if len(saved := self.store.checkpoints()) > MOST_CHECKPOINTS:
             self.store.drop_checkpoints(saved[1:-1:2])
             self._spacing *= 2
@@ -77,7 +77,7 @@ class Pool:
 
 
 class Timeline:
-    """One thread changes and reads the present, and another rebuilds the past.
+    """One thread changes and reads the present, another the past, and a third does what can wait.
 
     So questions wait their turn between batches of rounds, and a look back delays no round.
     """
@@ -90,12 +90,14 @@ class Timeline:
         self._keep_bytes = keep_bytes
         self._pools: dict[str, Pool] = {}
         self._ahead: dict[str, Picture] = {}
-        self._then: Picture | None = None
+        self._past = Past()
+        self._trail = Trail()
         self._present = ThreadPoolExecutor(1, "present")
-        self._past = ThreadPoolExecutor(1, "past")
+        self._rebuilder = ThreadPoolExecutor(1, "past")
+        self._background = ThreadPoolExecutor(1, "background")
 
     def close(self) -> None:
-        for thread in (self._present, self._past):
+        for thread in (self._present, self._rebuilder, self._background):
             thread.shutdown(wait=False, cancel_futures=True)
 
     async def in_turn(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -170,8 +172,18 @@ class Timeline:
             raise Absent("the console is still reading the journal, and has not got that far")
         return found[0].round
 
-    async def ask(self, pool: str, at: Moment, question: Callable[[Picture], T]) -> T:
+    async def ask(
+        self,
+        pool: str,
+        at: Moment,
+        question: Callable[[Picture], T],
+        key: Hashable = None,
+        expected: Question | None = None,
+    ) -> T:
+        """`expected` is the question as it may be asked next, about an earlier round."""
         seq = None if at == NOW else await self.round_at(pool, at)
+        if expected:
+            self._trail.add(pool, seq or self.span(pool).now.round, expected)
 
         def if_present() -> list[T]:
             picture = self._latest(pool)
@@ -179,27 +191,30 @@ class Timeline:
                 return []
             return [question(picture)]
 
+        likely = self._trail.likely(pool, seq or 0, is_view_whole=False)
         if answers := await self.in_turn(if_present):
             return answers[0]
-        past = self._past.submit(lambda: question(self._rebuild(pool, seq or 0)))
-        return await asyncio.wrap_future(past)
+        asked = pool, self.store(pool), seq or 0, Question(key, question), likely
+        answer: T = await asyncio.wrap_future(self._rebuilder.submit(self._past.answer, *asked))
+        return answer
 
-    def _rebuild(self, pool: str, seq: int) -> Picture:
-        store, picture, self._then = self.store(pool), self._then, None
-        start = max((saved for saved in store.checkpoints() if saved <= seq), default=-1)
-        if picture and picture.ledger.pool == pool and start <= picture.ledger.round_seq <= seq:
-            for record in store.records(picture.ledger.round_seq, seq):
-                picture.apply(record)
-        else:
-            picture = None  # Its memory is free before the next is loaded.
-            if ledger := store.load(start):
-                for record in store.records(start, seq):
-                    replay({pool: ledger}, record)
-                picture = Picture(ledger)
-        if picture is None or picture.ledger.round_seq != seq:
-            raise Absent(f"the console no longer has round {seq}; see --keep-mb")
-        self._then = picture
-        return picture
+    async def prepare(self, pool: str, seq: int) -> None:
+        """Rebuilds the round before, for a reader who stays at this one."""
+        span = self.span(pool)
+        if span.first.round < seq <= span.last.round:
+            likely = self._trail.likely(pool, seq, is_view_whole=True)
+            asked = pool, self.store(pool), seq - 1, likely
+            await asyncio.wrap_future(self._background.submit(self._past.prepare, *asked))
+
+    async def before(self, pool: str, seq: int, command_seq: int) -> Ledger | None:
+        asked = pool, self.store(pool), seq, command_seq
+        return await asyncio.wrap_future(self._background.submit(ledger_before, *asked))
+
+    async def past_map(self, pool: str, seq: int) -> PoolMap | None:
+        """Far quicker than `ask`, where the store has it and the round is not the latest."""
+        if seq == self.span(pool).now.round:
+            return None
+        return await asyncio.to_thread(self.store(pool).pool_map, seq)
 
     def _latest(self, pool: str) -> Picture | None:
         known = [self._pools[pool].picture] if pool in self._pools else []
@@ -213,8 +228,8 @@ class Timeline:
     def _publish(self, names: Iterable[str]) -> None:
         spans = dict(self.spans)
         for name in names:
-            if (latest := self._latest(name)) is None:
-                del spans[name]
+            if (latest := self._latest(name)) is None or latest.ledger.gone:
+                spans.pop(name, None)
                 continue
             now = first = last = _mark(latest.ledger)
             if (pool := self._pools.get(name)) and pool.picture.ledger.round_seq:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from base64 import b64encode
 from http import HTTPStatus
 from http.client import HTTPException
@@ -11,14 +12,16 @@ from urllib.parse import quote, unquote, urlsplit
 from urllib.request import Request, urlopen
 
 from tallyard.errors import TallyardError
+from tallyard.formats.avro.layout import Layout, Unreadable, layout_for
 from tallyard.formats.json_form import shorten
 from tallyard.formats.schemas import Schema
-from tallyard.formats.wire import CONFLUENT, HEADER_SIZE, Layout, Unreadable, layout_of
+from tallyard.formats.wire import CONFLUENT, HEADER_SIZE, UnknownSchema, layout_of, no_source_for
 
 AUTH_VARIABLE = "TALLYARD_SCHEMA_REGISTRY_AUTH"
 
 _MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
 _TIMEOUT_S = 5
+_RETRY_SECONDS = (0.1, 0.3, 0.9)
 _MOST_BYTES = 2**22
 _MOST_REFERENCES = 128
 _MOST_LAYOUTS = 1024
@@ -45,12 +48,17 @@ class Registry:
         self._layouts: dict[int, Layout] = {}
         self._headers: dict[tuple[str, bytes], bytes] = {}
 
-    def layout(self, schema_id: int) -> Layout:
+    def find(self, header: bytes) -> Layout:
+        if not header.startswith(CONFLUENT):
+            raise no_source_for(header)
+        # Ids are positive Java ints. For any other, a registry's answer looks like an outage.
+        if (schema_id := int.from_bytes(header[1:], signed=True)) < 1:
+            raise Unreadable(f"no schema registry gives the id {schema_id}")
         if schema_id not in self._layouts:
             if len(self._layouts) >= _MOST_LAYOUTS:
                 self._layouts.clear()
             *references, schema = self._fetch(f"/schemas/ids/{schema_id}", set())
-            self._layouts[schema_id] = Layout(schema, ours=False, references=tuple(references))
+            self._layouts[schema_id] = layout_for(schema, references)
         return self._layouts[schema_id]
 
     def reframe(self, encoded: bytes, topic: str) -> bytes:
@@ -78,10 +86,20 @@ class Registry:
                 if (inner := f"/subjects/{subject}/versions/{version}") not in seen:
                     found += self._fetch(inner, seen)
             return [*found, json.loads(answer["schema"])]
-        except (KeyError, TypeError, ValueError, RecursionError):
+        except (KeyError, TypeError):
             raise self._unavailable("its answer holds no schema") from None
+        except (ValueError, RecursionError):
+            raise Unreadable(f"the registry's {shorten(path)} is not valid Avro") from None
 
     def _ask(self, path: str, body: object = None) -> dict[str, Any]:
+        for pause in _RETRY_SECONDS:
+            try:
+                return self._ask_once(path, body)
+            except RegistryUnavailable:
+                time.sleep(pause)
+        return self._ask_once(path, body)
+
+    def _ask_once(self, path: str, body: object) -> dict[str, Any]:
         data = None if body is None else json.dumps(body).encode()
         request = Request(self.url + path, data, {"Content-Type": _MEDIA_TYPE})
         if self._login:
@@ -103,7 +121,7 @@ class Registry:
             answer = {}
         # A bare 404 comes from a wrong address, which must not turn good events into rejects.
         if answer.get("error_code") in _NO_SUCH_SCHEMA:
-            return Unreadable(f"the schema registry has no {shorten(path)}")
+            return UnknownSchema(f"the schema registry has no {shorten(path)}")
         if error.code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             return self._unavailable(f"it refused the login; set {AUTH_VARIABLE}=user:password")
         return self._unavailable(f"{error.code} {answer.get('message', error.reason)}")

@@ -12,7 +12,9 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from tallyard.formats import wire
-from tallyard.formats.avro_reader import parse_amounts
+from tallyard.formats.avro.layout import Unreadable
+from tallyard.formats.avro.reader import parse_amounts
+from tallyard.formats.avro.writer import DoesNotFit
 from tallyard.formats.json_form import UNREADABLE, json_decoder, shorten, to_json
 from tallyard.formats.reasons import event_types, explain, without_nulls
 from tallyard.formats.text import MAX_LINE_LENGTH, Path, read_lines
@@ -49,30 +51,38 @@ class Round(NamedTuple):
 
 
 def read_event(
-    value: bytes | None, registry: wire.SchemaSource | None = None
+    value: bytes | None, source: wire.SchemaSource | None = None
 ) -> InputEvent | Invalid:
-    """Reads the value of a Kafka record, in Avro or JSON. Only a registry's failure raises."""
+    """Reads the value of a Kafka record, in Avro or JSON. Only `source` can raise."""
     if value and wire.is_avro(value):
-        return _read_avro(value, registry)
+        return _read_avro(value, source)
     data = (value or b"").removeprefix(BOM_UTF8)
     event = _read_json(data, DEFAULT_POOL)
     if not isinstance(event, Invalid):
         try:
             wire.encode(event)  # One that the journal could not hold would stop its pool for ever.
-        except (OverflowError, KeyError, TypeError):
+        except (DoesNotFit, OverflowError, TypeError):
             reason = "holds a value that its Avro schema cannot, such as a number past 64 bits"
             return _invalid(reason, _readable_fields(data), _excerpt(data), DEFAULT_POOL)
     return event
 
 
-def _read_avro(value: bytes, registry: wire.SchemaSource | None) -> InputEvent | Invalid:
+def names_a_pool(value: bytes) -> bool:
+    """False for a JSON event that leaves its pool to the default."""
+    return (
+        wire.is_avro(value)
+        or _readable_fields(value.removeprefix(BOM_UTF8)).get("pool") is not None
+    )
+
+
+def _read_avro(value: bytes, source: wire.SchemaSource | None) -> InputEvent | Invalid:
     layout = None
     try:
-        layout, start = wire.layout_of(value, registry)
+        layout, start = wire.layout_of(value, source)
         if len(value) > MAX_EVENT_BYTES:
-            raise wire.Unreadable(f"{_TOO_LARGE}; this one has {len(value)}")
+            raise Unreadable(f"{_TOO_LARGE}; this one has {len(value)}")
         fields = layout.read(value, start)
-    except wire.Unreadable as error:
+    except Unreadable as error:
         fields, reason = layout.read_leading(value, start) if layout else {}, str(error)
     else:
         tag = fields.get("type")
@@ -242,7 +252,17 @@ def _readable_fields(data: bytes) -> dict[str, Any]:
     """What can still be read of a bad event's top level."""
     try:
         written = _fields.decode(data)
-        names = ("type", "pool", "time", "id", "claim", "framework", "offers", "refuse_ms")
+        names = (
+            "type",
+            "pool",
+            "time",
+            "id",
+            "sender",
+            "claim",
+            "framework",
+            "offers",
+            "refuse_ms",
+        )
         return {name: msgspec.json.decode(written[name]) for name in names if name in written}
     except UNREADABLE:
         pass
@@ -258,8 +278,10 @@ def _short_int(text: str) -> int | None:
 
 
 def _invalid(reason: str, fields: dict[str, Any], start: str, pool_if_unknown: str) -> Invalid:
-    declines = None
-    if fields.get("type") == "accept" and (framework := _valid(fields.get("framework"), Name)):
+    declines, sender = None, _valid(fields.get("sender"), Name)
+    # With its sender unreadable, it would pass for a trusted producer's.
+    is_accept = fields.get("type") == "accept" and sender == fields.get("sender")
+    if is_accept and (framework := _valid(fields.get("framework"), Name)):
         listed = fields.get("offers")
         offers = [name for name in listed[:4096] if _is_name(name)] if type(listed) is list else []
         refuse_ms = _valid(fields.get("refuse_ms"), Duration)
@@ -272,6 +294,7 @@ def _invalid(reason: str, fields: dict[str, Any], start: str, pool_if_unknown: s
         pool=_valid(fields.get("pool"), Name) or pool_if_unknown,
         time=_valid(fields.get("time"), Time),
         id=_valid(fields.get("id"), Name),
+        sender=sender,
         reason=reason,
         claim=_valid(fields.get("claim"), Name),
         excerpt=start,

@@ -12,7 +12,7 @@ from pathlib import Path as FilePath
 from typing import Any, Literal
 
 from tallyard.errors import TallyardError
-from tallyard.formats.journal_avro import MAGIC, Unreadable, read_container, write_container
+from tallyard.formats.avro_container import MAGIC, Unreadable, read_container, write_container
 from tallyard.formats.json_form import record_from_json, shorten, to_json
 from tallyard.formats.text import MAX_LINE_LENGTH, Path, name_of, open_bytes, read_lines
 from tallyard.model.defaults import restore_defaults

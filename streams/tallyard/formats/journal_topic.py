@@ -3,22 +3,22 @@
 A round's record, or a snapshot, may be larger than a Kafka message, so it travels as chunks.
 """
 
-import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
-from typing import Any, NamedTuple
+from types import SimpleNamespace
+from typing import NamedTuple
 from zlib import crc32
 
 import cramjam
-import fastavro
-from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from tallyard.errors import TallyardError
-from tallyard.formats.schemas import standalone
+from tallyard.formats.avro.layout import Layout, Unreadable, versions
+from tallyard.formats.wire import HEADER_SIZE
 
-FORMAT = 1
+FORMAT = 2
+"""A worker refuses a later one, and so leaves alone every partition that a later worker has had."""
 CHUNK_BYTES = 512 << 10
-_HEADER_BYTES = 10
 
 
 class Damaged(TallyardError):
@@ -32,51 +32,72 @@ class Chunk(NamedTuple):
     data: bytes
 
 
+class Gap(NamedTuple):
+    lane: str
+    unread: int
+    resumed: int
+    replaced: bool
+
+
+class Held(NamedTuple):
+    pool: str
+    kind: str
+    partition: int
+    offset: int
+    value: bytes | None = None
+
+
 class Checkpoint(NamedTuple):
     partitions: int
     offsets: dict[str, int]
-    """The next input to read, by kind of topic. Empty when it marks a take-over."""
+    """The next input to read, by lane. Empty when it marks a take-over."""
+    topic_ids: Mapping[str, str] = {}
+    gaps: Sequence[Gap] = ()
+    set_aside: Mapping[str, str] = {}
+    held: Sequence[Held] = ()
 
 
 class Snapshot(NamedTuple):
     journal_offset: int
     offsets: dict[str, int]
     ledgers: dict[str, bytes]
+    topic_ids: Mapping[str, str] = {}
+    set_aside: Mapping[str, str] = {}
+    held: Sequence[Held] = ()
 
 
 Envelope = Chunk | Checkpoint | Snapshot
 
 
 @cache
-def _schemas() -> dict[type[Envelope], tuple[bytes, Any]]:
-    found: dict[type[Envelope], tuple[bytes, Any]] = {}
-    for kind in (Chunk, Checkpoint, Snapshot):
-        schema = fastavro.parse_schema(standalone(kind.__name__.lower()))
-        name = fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO")
-        found[kind] = b"\xc3\x01" + bytes.fromhex(name), schema
-    return found
+def _layouts() -> dict[bytes, tuple[type[Envelope], Layout]]:
+    kinds = (Chunk, Checkpoint, Snapshot)
+    return {one.header: (kind, one) for kind in kinds for one in versions(kind.__name__.lower())}
 
 
 def pack(envelope: Envelope) -> bytes:
-    header, schema = _schemas()[type(envelope)]
-    out = io.BytesIO()
-    out.write(header)
-    fastavro.schemaless_writer(out, schema, {"format": FORMAT, **envelope._asdict()})
-    return out.getvalue()
+    name = type(envelope).__name__
+    layout = versions(name.lower())[-1]
+    fields = SimpleNamespace(format=FORMAT, **envelope._asdict())
+    return layout.header + layout.writers.record(name)(fields)
 
 
 def unpack(value: bytes | None) -> Envelope:
-    source = io.BytesIO(value or b"")
-    start = source.read(_HEADER_BYTES)
-    for kind, (header, schema) in _schemas().items():
-        if start == header:
-            try:
-                fields: Any = fastavro.schemaless_reader(source, schema, None)
-            except (EOFError, IndexError, ValueError, OverflowError, MemoryError):
-                break
-            if fields.pop("format") == FORMAT and not source.read(1):
+    if value and (known := _layouts().get(value[:HEADER_SIZE])):
+        kind, layout = known
+        with suppress(Unreadable):
+            fields = layout.read(value, HEADER_SIZE)
+            if 1 <= fields.pop("format") <= FORMAT:
+                for name, part in (("gaps", Gap), ("held", Held)):
+                    if name in fields:
+                        fields[name] = tuple(part(**one) for one in fields[name])
                 return kind(**fields)
     raise Damaged("the message is damaged, foreign, or from a later version of Tallyard")
+
+
+def is_checkpoint(value: bytes | None) -> bool:
+    known = _layouts().get((value or b"")[:HEADER_SIZE])
+    return known is not None and known[0] is Checkpoint
 
 
 def split(whole: bytes) -> list[bytes]:

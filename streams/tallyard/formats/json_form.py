@@ -6,7 +6,6 @@ from typing import Any
 import msgspec
 
 from tallyard.errors import TallyardError
-from tallyard.model.commands import AnyCommand
 from tallyard.model.record import FORMAT_VERSION, Record
 from tallyard.model.resources import decode_hook, encode_hook
 
@@ -36,20 +35,11 @@ def _float_if_exact(text: str) -> float | str:
         return text
 
 
-_commands = json_decoder(AnyCommand)
 _records = json_decoder(Record)
 
 
 class _Versioned(msgspec.Struct):
     format: int = FORMAT_VERSION
-
-
-def command_from_json(line: bytes | str) -> AnyCommand:
-    try:
-        command: AnyCommand = _commands.decode(line)
-    except UNREADABLE as error:
-        raise TallyardError(f"not a command: {shorten(error)}") from None
-    return command
 
 
 def record_from_json(line: bytes | str) -> Record:

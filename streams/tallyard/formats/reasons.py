@@ -70,6 +70,10 @@ def _follow(kind: inspect.Type | None, path: str) -> inspect.Type | None:
     return kind
 
 
+def is_struct(kind: inspect.Type | None) -> bool:
+    return _branch(kind, inspect.StructType) is not None
+
+
 def field_type(kind: inspect.Type | None, name: str) -> inspect.Type | None:
     struct = _branch(kind, inspect.StructType)
     fields = struct.fields if isinstance(struct, inspect.StructType) else ()
@@ -91,7 +95,7 @@ def without_nulls(value: Any, kind: inspect.Type | None) -> Any:
         return [without_nulls(part, item) for part in value]
     if isinstance(value, dict) and (item := item_type(kind, of_map=True)):
         return {key: without_nulls(part, item) for key, part in value.items()}
-    if isinstance(value, dict) and _branch(kind, inspect.StructType):
+    if isinstance(value, dict) and is_struct(kind):
         fields = ((key, part, field_type(kind, key)) for key, part in value.items())
         return {
             key: without_nulls(part, known)

@@ -1,4 +1,4 @@
-"""The tables of docs/messages.md, made from the schemas."""
+"""`python -m tallyard.formats.reference` writes the tables of docs/messages.md from the schemas."""
 
 import json
 import re
@@ -7,15 +7,16 @@ from typing import get_args
 
 from tallyard.formats import schemas
 from tallyard.formats.schemas import Schema
-from tallyard.model.commands import AnyCommand
+from tallyard.model.commands import AnyCommand, Command
+from tallyard.model.event import Event
 from tallyard.model.events import InputEvent, NodeEvent, PolicyEvent, Usage
 
 PAGE = schemas.ROOT.parent / "docs/messages.md"
 
 _TABLE = re.compile(r"(<!-- from schemas/: ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 _WORDS = {"int": "integer", "long": "integer", "double": "number"}
-_OF_EVERY_EVENT = ("type", "pool", "time", "id")
-_OF_EVERY_COMMAND = ("type", "pool", "time", "seq")
+_OF_EVERY_EVENT = ("type", *Event.__struct_fields__)
+_OF_EVERY_COMMAND = ("type", *Command.__struct_fields__)
 
 
 def refreshed(page: str) -> str:
@@ -100,3 +101,7 @@ def _kind(schema: Schema) -> str:
     for wider, narrower in (("resources", "string"), ("number", "integer")):
         kinds = [kind for kind in kinds if kind != narrower or wider not in kinds]
     return " or ".join(kinds) if len(kinds) <= 3 else "message"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(refreshed(PAGE.read_text("utf-8")), "utf-8")

@@ -1,11 +1,13 @@
 """The Avro schemas: today's, whose files refer to each other by name, and every released one."""
 
 import json
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from fastavro.schema import fingerprint as _fingerprint
-from fastavro.schema import to_parsing_canonical_form
+import avro.schema
+from avro.errors import AvroException
+from avro.name import Names
 
 from tallyard.shipped import shipped_folder
 
@@ -17,6 +19,9 @@ PRIMITIVES = ("null", "boolean", "int", "long", "float", "double", "bytes", "str
 
 ROOT = shipped_folder("schemas")
 RELEASED = ROOT / "released"
+
+_NESTED = ("type", "fields", "items", "values")
+_ESSENTIAL = (*_NESTED, "name", "namespace", "symbols", "size", "default", "jsonForm")
 
 
 @cache
@@ -32,6 +37,7 @@ def by_name() -> dict[str, Schema]:
     return {schema["name"]: schema for schema in sources().values()}
 
 
+@cache
 def messages() -> list[str]:
     """The schemas that are the whole value of a Kafka record."""
     paths = [*ROOT.glob("events/*.avsc"), *ROOT.glob("commands/*.avsc")]
@@ -41,34 +47,78 @@ def messages() -> list[str]:
 @cache
 def standalone(stem: str) -> Schema:
     """Today's schema with all that it refers to written out, as any Avro library takes it."""
-    return _write_out(sources()[stem]["name"], set())
+    return written_out(sources()[stem]["name"], by_name())
 
 
-def _write_out(schema: Schema, defined: set[str]) -> Schema:
-    if isinstance(schema, list):
-        return [_write_out(branch, defined) for branch in schema]
+def written_out(name: str, named: Mapping[str, Schema]) -> Schema:
+    """The record of that name, with each one that it refers to defined where it first occurs."""
+    defined: set[str] = set()
+
+    def write_out(schema: Schema) -> Schema:
+        if isinstance(schema, list):
+            return [*map(write_out, schema)]
+        if isinstance(schema, str):
+            return write_out(named[schema]) if schema not in (*PRIMITIVES, *defined) else schema
+        if schema["type"] == "record":
+            if schema["name"] in defined:
+                return schema["name"]
+            defined.add(schema["name"])
+            fields = [field | {"type": write_out(field["type"])} for field in schema["fields"]]
+            return schema | {"fields": fields}
+        inner = {"array": "items", "map": "values"}.get(schema["type"])
+        return schema | {inner: write_out(schema[inner])} if inner else schema
+
+    return write_out(name)
+
+
+def records(schema: Schema) -> dict[str, Schema]:
+    """Every record that a schema defines, by name."""
     if isinstance(schema, str):
-        if schema in PRIMITIVES or schema in defined:
-            return schema
-        defined.add(schema)
-        return _write_out(by_name()[schema], defined)
-    if schema["type"] == "record":
-        fields = [
-            field | {"type": _write_out(field["type"], defined)} for field in schema["fields"]
-        ]
-        return schema | {"fields": fields}
-    inner = {"array": "items", "map": "values"}.get(schema["type"])
-    return schema | {inner: _write_out(schema[inner], defined)} if inner else schema
+        return {}
+    parts = schema if isinstance(schema, list) else [schema[k] for k in _NESTED if k in schema]
+    found = {name: record for part in parts for name, record in records(part).items()}
+    is_record = isinstance(schema, dict) and schema["type"] == "record"
+    return {schema["name"]: schema} | found if is_record else found
 
 
+@cache
 def released() -> dict[str, Schema]:
     """Every version that was ever released, by names such as `claim.v1`."""
     return {path.stem: json.loads(path.read_bytes()) for path in sorted(RELEASED.glob("*.avsc"))}
 
 
+def released_versions(stem: str) -> list[Schema]:
+    """Oldest first."""
+    found: list[Schema] = []
+    while schema := released().get(f"{stem}.v{len(found) + 1}"):
+        found.append(schema)
+    return found
+
+
+def parse(schema: Schema, references: Sequence[Schema] = ()) -> avro.schema.Schema:
+    """Raises ValueError for a malformed schema."""
+    names = Names()
+    try:
+        parts = [avro.schema.make_avsc_object(_bare(one), names) for one in (*references, schema)]
+    except (AvroException, TypeError, AttributeError, LookupError, RecursionError) as error:
+        raise ValueError(str(error)) from None
+    return parts[-1]
+
+
+def _bare(schema: Schema) -> Schema:
+    """Without annotations: `avro` gives a wrong fingerprint for a primitive that has any, and
+    reads a logical type as a Python class."""
+    if isinstance(schema, list):
+        return [*map(_bare, schema)]
+    if not isinstance(schema, dict):
+        return schema
+    kept = (key for key in _ESSENTIAL if key in schema)
+    return {key: _bare(schema[key]) if key in _NESTED else schema[key] for key in kept}
+
+
 def fingerprint(schema: Schema) -> bytes:
     """The 8 bytes that name a self-contained schema in Avro's single-object encoding."""
-    return bytes.fromhex(_fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
+    return parse(schema).fingerprint()
 
 
 def holds_amounts(schema: Schema) -> bool:

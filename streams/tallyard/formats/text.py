@@ -1,8 +1,8 @@
 """Text files as people save them: any byte order mark, UTF-16, Windows line ends, gzip, a pipe."""
 
-import codecs
 import gzip
 import io
+import json
 import re
 import sys
 import zlib
@@ -78,7 +78,7 @@ def read_text(path: Path) -> str:
 @contextmanager
 def _open_text(path: Path) -> Iterator[io.TextIOWrapper]:
     with open_bytes(path) as stream:
-        encoding = _encoding(stream.peek(4)[:4])
+        encoding = json.detect_encoding(stream.peek(4)[:4])
         text = io.TextIOWrapper(stream, encoding, errors="surrogateescape")
         try:
             yield text
@@ -89,17 +89,6 @@ def _open_text(path: Path) -> Iterator[io.TextIOWrapper]:
         finally:
             if not stream.closed:
                 text.detach()  # Or it would close standard input.
-
-
-def _encoding(start: bytes) -> str:
-    zeros = [byte == 0 for byte in start]
-    if start in (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and any(zeros):
-        return "utf-16"
-    if zeros == [False, True, False, True]:
-        return "utf-16-le"
-    return "utf-16-be" if zeros == [True, False, True, False] else "utf-8"
 
 
 def _from_windows(text: str) -> str:

@@ -1,197 +1,227 @@
-"""Messages as the values of Kafka records: Avro, whose first bytes name its schema."""
+"""Messages as the values of Kafka records: Avro, whose first bytes name its schema.
 
-from collections.abc import Callable, Sequence
-from functools import cache, cached_property
-from itertools import takewhile
+A message is written in the oldest schema that can carry it, so a reader of an earlier release can
+read everything that uses nothing newer.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import Any, Protocol, get_args
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, inspect
+from msgspec.structs import force_setattr
 
-from tallyard.errors import TallyardError
 from tallyard.formats import schemas
-from tallyard.formats.avro_reader import DAMAGED, Reader, compile_reader, parse_amounts
-from tallyard.formats.avro_writer import Writer, branches, model_types, record_writer, write_array
-from tallyard.formats.json_form import check_format, command_from_json, shorten
+from tallyard.formats.avro.layout import (
+    SINGLE_OBJECT,
+    Layout,
+    Unreadable,
+    known_layouts,
+    layout_for,
+    versions,
+)
+from tallyard.formats.avro.reader import DAMAGED, parse_amounts
+from tallyard.formats.avro.resolution import match_fields
+from tallyard.formats.avro.writer import DoesNotFit, Writer, model_types, write_array
+from tallyard.formats.json_form import UNREADABLE, check_format, json_decoder, shorten
 from tallyard.formats.schemas import Schema
-from tallyard.model.commands import AnyCommand
-from tallyard.model.events import InputEvent
+from tallyard.model.commands import AnyCommand, Command, UnknownCommand
 from tallyard.model.record import Record
 
-SINGLE_OBJECT, CONFLUENT = b"\xc3\x01", b"\0"
+CONFLUENT = b"\0"
 HEADER_SIZE, CONFLUENT_HEADER_SIZE = 10, 5
 
 _COMMANDS = {kind.__struct_config__.tag: kind for kind in get_args(AnyCommand)}
-_INPUT_EVENTS = frozenset(get_args(InputEvent))
-_LEADING_FIELDS = ("type", "pool", "time", "id", "claim")
+_json_fields = json_decoder(dict[str, Any])
 
 
-class Unreadable(TallyardError):
-    """The bytes are not a message. Trying again will not help."""
+class UnknownSchema(Unreadable):
+    """Nobody has published or registered the schema. Somebody may do so later."""
 
+    PREFIX = "unknown schema: "
 
-class Layout:
-    """How to read what was written with one schema."""
-
-    def __init__(self, schema: Schema, *, ours: bool, references: tuple[Schema, ...] = ()) -> None:
-        self.schema, self._ours, self._references = schema, ours, references
-        name = schema.get("name") if isinstance(schema, dict) else None
-        kind = model_types().get(str(name).rpartition(".")[2])
-        self._tag = kind and kind.tag
-
-    @cached_property
-    def reader(self) -> Reader:
-        return compile_reader(self.schema, ours=self._ours, references=self._references)
-
-    @cached_property
-    def _leading_reader(self) -> Reader:
-        fields = self.schema.get("fields", ()) if isinstance(self.schema, dict) else ()
-        leading = [*takewhile(lambda field: field["name"] in _LEADING_FIELDS, fields)]
-        return compile_reader({"type": "record", "name": "_", "fields": leading}, ours=False)
-
-    def read(self, value: bytes, start: int) -> dict[str, Any]:
-        """The message in its JSON form, not yet validated."""
-        try:
-            fields, end = self.reader(value, start)
-        except IndexError:
-            end = len(value) + 1
-        except DAMAGED as error:
-            raise Unreadable(f"damaged Avro: {shorten(error)}") from None
-        if end != len(value):
-            extra = f"{len(value) - end} bytes follow the message"
-            raise Unreadable(f"damaged Avro: {'it is cut short' if end > len(value) else extra}")
-        if type(fields) is not dict:
-            raise Unreadable("an Avro message must be a record")
-        if self._tag and "type" not in fields:
-            fields["type"] = self._tag
-        return fields
-
-    def read_leading(self, value: bytes, start: int) -> dict[str, Any]:
-        """What can be learnt cheaply of a message that is damaged or too large."""
-        try:
-            fields, end = self._leading_reader(value, start)
-        except (*DAMAGED, KeyError, TypeError):
-            return {}
-        return fields if end <= len(value) else {}
+    def __init__(self, cause: str) -> None:
+        super().__init__(self.PREFIX + cause)
 
 
 class SchemaSource(Protocol):
-    def layout(self, schema_id: int) -> Layout: ...
-
-
-@cache
-def _current() -> dict[bytes, Layout]:
-    return _by_header([schemas.standalone(stem) for stem in schemas.messages()])
-
-
-@cache
-def _released() -> dict[bytes, Layout]:
-    return _by_header([*schemas.released().values()])
-
-
-def _by_header(found: list[Schema]) -> dict[bytes, Layout]:
-    return {SINGLE_OBJECT + schemas.fingerprint(one): Layout(one, ours=True) for one in found}
+    def find(self, header: bytes) -> Layout:
+        """The layout of a header that is not one of ours. Raises `Unreadable` if there is none."""
 
 
 def is_avro(value: bytes) -> bool:
     return value.startswith((SINGLE_OBJECT, CONFLUENT))
 
 
-def layout_of(value: bytes, registry: SchemaSource | None = None) -> tuple[Layout, int]:
+def header_of(value: bytes) -> bytes | None:
+    """The bytes that name a value's schema; None unless it is framed as Avro."""
+    size = CONFLUENT_HEADER_SIZE if value.startswith(CONFLUENT) else HEADER_SIZE
+    return value[:size] if is_avro(value) and len(value) >= size else None
+
+
+def foreign_headers(values: Iterable[bytes | None]) -> set[bytes]:
+    """The headers among these values that only a `SchemaSource` can explain."""
+    starts = {value[:HEADER_SIZE] for value in values if value}.difference(known_layouts())
+    return {header for start in starts if (header := header_of(start))}
+
+
+def layout_of(value: bytes, source: SchemaSource | None = None) -> tuple[Layout, int]:
     """The layout that a value's header names, and where its body starts."""
-    header = value[:HEADER_SIZE]
-    if layout := _current().get(header):
+    if layout := known_layouts().get(value[:HEADER_SIZE]):
         return layout, HEADER_SIZE
-    if value.startswith(CONFLUENT) and len(value) >= CONFLUENT_HEADER_SIZE:
-        if registry is None:
-            raise Unreadable("this looks like Confluent's framing, which needs --schema-registry")
-        schema_id = int.from_bytes(value[1:CONFLUENT_HEADER_SIZE])
-        return registry.layout(schema_id), CONFLUENT_HEADER_SIZE
-    if not value.startswith(SINGLE_OBJECT) or len(header) < HEADER_SIZE:
+    if (header := header_of(value)) is None:
         raise Unreadable("not an Avro message: expected the bytes C3 01 and a fingerprint")
-    if layout := _released().get(header):
-        return layout, HEADER_SIZE
-    raise Unreadable(
-        f"no schema has the fingerprint {header[2:].hex()}; "
-        "write with one from schemas/released/, or upgrade Tallyard"
-    )
+    if source is None:
+        raise no_source_for(header)
+    return source.find(header), len(header)
+
+
+def no_source_for(header: bytes) -> UnknownSchema:
+    if header.startswith(CONFLUENT):
+        return UnknownSchema("this looks like Confluent's framing, which needs --schema-registry")
+    return UnknownSchema(f"none has the fingerprint {header[2:].hex()}; upgrade Tallyard")
 
 
 @cache
-def _framing(kind: type) -> tuple[bytes, Writer]:
-    for header, layout in _current().items():
-        if layout.schema["name"] == kind.__name__:
-            return header, record_writer(kind.__name__)
+def _writers(kind: type) -> tuple[tuple[bytes, Writer], ...]:
+    """The header and writer of each of a message's schemas, oldest first."""
+    for stem in schemas.messages():
+        if schemas.sources()[stem]["name"] == kind.__name__:
+            return tuple((one.header, one.writers.record(kind.__name__)) for one in versions(stem))
     raise RuntimeError(f"{kind.__name__} is not a message of its own, or has no schema")
 
 
 def encode(message: Struct) -> bytes:
     """An event, a command or a journal record, in Avro's single-object encoding."""
-    header, write = _framing(type(message))
-    return header + write(message)
+    for header, write in _writers(type(message)):
+        try:
+            return header + write(message)
+        except DoesNotFit:
+            pass
+    raise DoesNotFit
 
 
 def encode_body(message: Struct) -> bytes:
-    """With no header, as in a container file."""
-    return _framing(type(message))[1](message)
+    """In today's schema and with no header, as in a container file."""
+    return _writers(type(message))[-1][1](message)
+
+
+def is_first_format(message: Struct, encoded: bytes) -> bool:
+    """Whether every release can read what `encode` made of this message."""
+    kind = type(message)
+    return kind.__name__ in _first_messages() and encoded.startswith(_writers(kind)[0][0])
 
 
 @cache
-def _in_record(field: str) -> dict[type, tuple[bytes, bytes | None, Writer]]:
-    """For each class in a list of the record: its index there, its own header, and its writer."""
-    fields = {one["name"]: one["type"] for one in schemas.by_name()["Record"]["fields"]}
-    alone = {*_INPUT_EVENTS, *_COMMANDS.values()}
-    return {
-        kind: (index, _framing(kind)[0] if kind in alone else None, write)
-        for kind, (index, write) in branches(fields[field]["items"]).items()
-    }
+def _first_messages() -> frozenset[str]:
+    return frozenset(schemas.records(schemas.released_versions("record")[0]))
+
+
+class _Branches(dict[type, tuple[bytes, bytes, Writer]]):
+    """For each class in a list of one record schema: its index, its own header, its writer."""
+
+    def __init__(self, layout: Layout, field: str) -> None:
+        self._named = schemas.records(layout.schema)
+        [array] = [one["type"] for one in layout.schema["fields"] if one["name"] == field]
+        self._branches = layout.writers.branches(array["items"])
+
+    def __missing__(self, kind: type) -> tuple[bytes, bytes, Writer]:
+        index, write = self._branches[kind]
+        self[kind] = index, Layout(schemas.written_out(kind.__name__, self._named)).header, write
+        return self[kind]
+
+
+class _RoundWriter:
+    def __init__(self, layout: Layout) -> None:
+        self._header = layout.header
+        self._events, self._commands = _Branches(layout, "events"), _Branches(layout, "commands")
+        self._write = layout.writers.record("Record", ("events", "commands"))
+
+    def write(self, record: Record, values: Sequence[bytes | None]) -> tuple[bytes, list[bytes]]:
+        events, commands, alone = [], [], []
+        for event, value in zip(record.events, values, strict=True):
+            index, header, write = self._events[type(event)]
+            reusable = value is not None and value[:HEADER_SIZE] == header
+            events.append(index + (value[HEADER_SIZE:] if value and reusable else write(event)))
+        for command in record.commands:
+            index, header, write = self._commands[type(command)]
+            body = write(command)
+            commands.append(index + body)
+            is_oldest = header == _writers(type(command))[0][0]
+            alone.append(header + body if is_oldest else encode(command))
+        return self._header + self._write(record, write_array(events), write_array(commands)), alone
+
+
+@cache
+def _round_writers() -> list[_RoundWriter]:
+    return [*map(_RoundWriter, versions("record"))]
 
 
 def encode_round(record: Record, values: Sequence[bytes | None] = ()) -> tuple[bytes, list[bytes]]:
-    """A journal record and each of its commands, with nothing encoded twice.
+    """A journal record and each of its commands, as `encode` gives them, but faster.
 
-    `values` may give, for each event, the bytes that `read_event` made it from.
+    `values` may give, for each event, the bytes that `read_event` made it from. They are copied
+    into the record, so give None for an event that was changed after it was read.
     """
-    events, commands, alone = [], [], []
-    kinds = _in_record("events")
-    for event, value in zip(record.events, values or [None] * len(record.events), strict=True):
-        index, header, write = kinds[type(event)]
-        reusable = value is not None and value[:HEADER_SIZE] == header
-        events.append(index + (value[HEADER_SIZE:] if value and reusable else write(event)))
-    kinds = _in_record("commands")
-    for command in record.commands:
-        index, header, write = kinds[type(command)]
-        body = write(command)
-        commands.append(index + body)
-        alone.append((header or b"") + body)
-    write_record = record_writer("Record", ("events", "commands"))
-    body = write_record(record, write_array(events), write_array(commands))
-    return _framing(Record)[0] + body, alone
+    for writer in _round_writers():
+        try:
+            return writer.write(record, values or [None] * len(record.events))
+        except DoesNotFit:
+            pass
+    raise DoesNotFit
 
 
-def decode_command(value: bytes, registry: SchemaSource | None = None) -> AnyCommand:
+def decode_command(value: bytes, source: SchemaSource | None = None) -> AnyCommand | UnknownCommand:
+    """A later version's new fields are dropped; its new values and types are passed on."""
     if value.startswith(b"{"):
-        return command_from_json(value)
-    layout, start = layout_of(value, registry)
-    fields = layout.read(value, start)
-    kind = _COMMANDS.get(str(fields.get("type")))
-    if kind is None:
-        raise Unreadable(f"not a command: its type is {shorten(fields.get('type'), 60)}")
-    command: AnyCommand = _convert(fields, kind)
+        try:
+            fields = _json_fields.decode(value)
+        except UNREADABLE as error:
+            raise Unreadable(f"not a command: {shorten(error)}") from None
+    else:
+        layout, start = layout_of(value, source)
+        fields = layout.read(value, start)
+    if (kind := _COMMANDS.get(str(fields.get("type")))) is None:
+        return _unknown_command(fields)
+    try:
+        command: AnyCommand = _convert(fields, kind)
+    except Unreadable:
+        command = _newer_command(fields, model_types()[kind.__name__])
+    return command
+
+
+def _unknown_command(fields: dict[str, Any]) -> UnknownCommand:
+    common = {name: fields.get(name) for name in ("type", *Command.__struct_fields__)}
+    try:
+        return msgspec.convert(common | {"fields": fields}, UnknownCommand)
+    except msgspec.ValidationError:
+        raise Unreadable(f"not a command: its type is {shorten(common['type'], 60)}") from None
+
+
+def _newer_command(fields: dict[str, Any], kind: inspect.StructType) -> AnyCommand:
+    fields, choices = match_fields(fields, kind, drop_unknown=True), {}
+    for field in kind.fields:
+        options = getattr(field.type, "types", (field.type,))
+        known = [one.values[0] for one in options if isinstance(one, inspect.LiteralType)]
+        if known and isinstance(fields.get(field.encode_name), str):
+            choices[field.name], fields[field.encode_name] = fields[field.encode_name], known[0]
+    command: AnyCommand = _convert(fields, kind.cls)
+    for name, choice in choices.items():
+        force_setattr(command, name, choice)
     return command
 
 
 def decode_record(value: bytes) -> Record:
-    layout, start = layout_of(value)
+    # A short command would spend much of its time on the fingerprints of every other schema.
+    layout = next((one for one in versions("record") if value.startswith(one.header)), None)
+    layout, start = (layout, HEADER_SIZE) if layout else layout_of(value)
     return _to_record(layout.read(value, start))
 
 
 def record_reader(schema: Schema) -> Callable[[bytes, int], tuple[Record, int]]:
     """For a container file, which brings its own schema: reads the record at a position."""
-    try:
-        read = compile_reader(schema, ours=False)
-    except ValueError as error:
-        raise Unreadable(f"the file's schema cannot be used: {error}") from None
+    read = layout_for(schema).reader
 
     def read_record(data: bytes, at: int) -> tuple[Record, int]:
         try:

@@ -1,36 +1,30 @@
-"""Runs recorded history under other settings, and measures both alike."""
+"""Runs recorded history under another policy, and measures both alike."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
-from tallyard.engine import Engine
-from tallyard.errors import TallyardError
-from tallyard.formats.events import event_from
 from tallyard.history import views
-from tallyard.history.journal import Journal, choose, ledger_for
+from tallyard.history.journal import Journal, choose
 from tallyard.history.lives import Lives
 from tallyard.history.meter import Meter
-from tallyard.history.report import summed
+from tallyard.history.report import by_role, summed
 from tallyard.history.rerun import Rerun
+from tallyard.history.trial import Trial
 from tallyard.ledger.ledger import Ledger
+from tallyard.ledger.restore import ledger_for
 from tallyard.ledger.snapshot import dump, load
-from tallyard.model.commands import Bind, Reject
-from tallyard.model.events import SetPool
+from tallyard.model.commands import Bind
 from tallyard.model.record import Record
 from tallyard.model.resources import is_device_name
-from tallyard.model.settings import Settings
-from tallyard.model.values import excerpt
 from tallyard.placement.devices import is_best_set
 
 
 def compare(
     journal: Journal,
-    changed: Mapping[str, Any],
+    trial: Trial | Mapping[str, Trial],
     pool: str | None = None,
     advance: Callable[[int], None] | None = None,
 ) -> list[views.Comparison]:
-    """All sides end at the time of the pool's last recorded round."""
-    setting = _checked(changed)
+    """`trial` is for every pool, or by pool. All sides end at the pool's last recorded round."""
     pools: dict[str, _Pool] = {}
     ledgers, records = journal.past(pool)
     for name, ledger in ledgers.items():
@@ -42,27 +36,16 @@ def compare(
         pools[record.pool].learn(record)
     if pool is not None or not pools:
         choose(ledgers, pool)
-    for each in pools.values():
-        each.prepare(setting)
+    trials = dict.fromkeys(pools, trial) if isinstance(trial, Trial) else trial
+    for name, own in trials.items():
+        choose(ledgers, name)
+        pools[name].prepare(own)
     for record in journal.records(pool):
-        if record.pool in pools:
+        if record.pool in trials:
             pools[record.pool].rerun(record)
             if advance:
                 advance(1)
-    return [each.comparison(dict(changed)) for _, each in sorted(pools.items())]
-
-
-def _checked(changed: Mapping[str, Any]) -> SetPool:
-    known = [name for name in Settings.__struct_fields__ if name != "node_timeout_ms"]
-    for name in changed.keys() - known:
-        raise TallyardError(f"--set: {excerpt(name)} is not one of {', '.join(known)}")
-    event = event_from({**changed, "type": "pool"})
-    problems = [
-        c.reason for c in Engine(event.pool).round(0, [event]).commands if type(c) is Reject
-    ]
-    if problems or not isinstance(event, SetPool):
-        raise TallyardError(f"--set: {problems[0]}")
-    return event
+    return [pools[name].comparison(own) for name, own in sorted(trials.items())]
 
 
 class _Side:
@@ -84,6 +67,7 @@ class _Side:
         held = sum(account.held.total() for account in self.meter.accounts.values())
         return views.Outcome(
             report=summed(self.meter, until),
+            by_role=by_role(self.meter),
             device_use=round(held / self._capacity, 6) if self._capacity else None,
             multi_device_binds=self._multi,
             best_linked_binds=self._best,
@@ -120,9 +104,9 @@ class _Pool:
         self._recorded.follow([record])
         self._lives.follow(record)
 
-    def prepare(self, setting: SetPool) -> None:
+    def prepare(self, trial: Trial) -> None:
         """A rerun with nothing changed shows what is due to the rerun, and not to the change."""
-        for each in [setting] if setting == SetPool() else [SetPool(), setting]:
+        for each in [trial] if trial == Trial() else [Trial(), trial]:
             self._reruns.append((Rerun(self._start, self._lives, each), _Side(load(self._start))))
 
     def rerun(self, record: Record) -> None:
@@ -130,7 +114,7 @@ class _Pool:
             for rerun, side in self._reruns:
                 side.follow(rerun.follow(record))
 
-    def comparison(self, changed: dict[str, Any]) -> views.Comparison:
+    def comparison(self, trial: Trial) -> views.Comparison:
         until, outcomes = self._lives.ledger.time, []
         for rerun, side in self._reruns:
             side.follow(rerun.catch_up(until))
@@ -138,7 +122,10 @@ class _Pool:
         before, after = self._reruns[0][0], self._reruns[-1][0]
         return views.Comparison(
             pool=self._name,
-            changed=changed,
+            changed=dict(trial.settings),
+            roles=list(trial.roles),
+            windows=list(trial.windows),
+            pruned=trial.prune,
             recorded=self._recorded.outcome(until),
             unchanged=outcomes[0],
             replayed=outcomes[-1],

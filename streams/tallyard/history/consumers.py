@@ -80,4 +80,7 @@ class Consumers:
 
     def _if_live(self, planned: _Planned) -> Iterator[Ack | Release]:
         if self._is_live(planned):
-            yield replace(planned.event, pool=self._ledger.pool, claim=planned.claim.name, id=None)
+            event = replace(
+                planned.event, pool=self._ledger.pool, claim=planned.claim.name, id=None
+            )
+            yield replace(event, attempt=None) if isinstance(event, Release) else event

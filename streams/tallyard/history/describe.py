@@ -7,11 +7,14 @@ from operator import attrgetter
 from typing import Any, get_args
 
 from tallyard.history import views
-from tallyard.history.reports import Report, Reports
 from tallyard.ledger.claim import ClaimState, physical
 from tallyard.ledger.inventory import newest
 from tallyard.ledger.ledger import Ledger
 from tallyard.ledger.node import Node
+from tallyard.ledger.run_times import expected_end, last_end
+from tallyard.ledger.usage.reports import Account
+from tallyard.ledger.windows import start_of
+from tallyard.model.events import Window
 from tallyard.model.ports import port_ranges
 from tallyard.model.quantities import UNIT, as_number
 from tallyard.model.resources import NOTHING, Amounts, Resources, add_amounts
@@ -32,16 +35,28 @@ def phase_of(claim: ClaimState) -> views.ClaimPhase:
     return "revoked" if claim.revoked else "prebind" if claim.in_prebind else "bound"
 
 
-def node_view(
-    ledger: Ledger, name: str, reports: Reports | None = None, now: int = 0
-) -> views.NodeView:
+def end_of(ledger: Ledger, claim: ClaimState, now: int) -> views.End | None:
+    """None if it waits, or is taken never to end."""
+    grace_ms = ledger.settings.grace_ms
+    if (
+        claim.grant is None
+        or (time := expected_end(claim, max(now, ledger.time), grace_ms)) is None
+    ):
+        return None
+    if claim.revoked:
+        return views.End(time=time, basis="revoked")
+    last = last_end(claim, grace_ms)
+    return views.End(time=time, basis="history" if last is None or time < last else "limit")
+
+
+def node_view(ledger: Ledger, name: str, now: int = 0) -> views.NodeView:
     node = ledger.nodes[name]
-    report = reports.of(ledger.pool, name) if reports else None
+    report = _last_report(ledger, name)
     return views.NodeView(
         **as_of(ledger, now),
         node=name,
         drained=node.drained,
-        set_aside_for=node.aside_for.name if node.aside_for else None,
+        set_aside_for=node.planned_for.name if node.planned_for else None,
         labels=node.spec.labels,
         taints=node.spec.taints,
         resources=_resource_use([node], [report] if report else []),
@@ -50,19 +65,18 @@ def node_view(
         reservations=node.spec.reservations,
         estimator=ledger.settings.oversubscription.estimator,
         supply_source=_supply_source(ledger, node, report),
-        reported=report.time if report else None,
+        reported=report.received if report else None,
         banks=[bank_view(node, resource) for resource in node.room.banks],
         structured_devices=_structured_devices(ledger, node),
         claims=[claim_row(c) for c in sorted(node.claims.values(), key=attrgetter("arrival"))],
         offers=list(node.offers),
+        windows=windows_of(ledger, name),
     )
 
 
-def claim_view(
-    ledger: Ledger, name: str, reports: Reports | None = None, now: int = 0
-) -> views.ClaimView:
+def claim_view(ledger: Ledger, name: str, now: int = 0) -> views.ClaimView:
     claim = ledger.claims[name]
-    report = reports.of(ledger.pool, claim.grant.node) if reports and claim.grant else None
+    report = _last_report(ledger, claim.grant.node) if claim.grant else None
     return views.ClaimView(
         **as_of(ledger, now),
         claim=name,
@@ -73,18 +87,21 @@ def claim_view(
         grant=claim.grant,
         revoke=claim.revoked,
         throttled_to=claim.cap,
-        used=report.usage.claims.get(name) if report else None,
+        used=report.report.claims.get(name) if report and report.report else None,
         failures=claim.retry.failures if claim.retry else 0,
-        retry_at=claim.due if claim.grant is None else None,
+        retry_at=claim.retry_at,
         held_on=claim.hold.node if claim.hold else None,
-        set_aside=claim.aside,
+        set_aside=tuple(claim.plan.seats or ()) if claim.plan else (),
         gang_members=[member.name for member in ledger.gang_of(claim)] if claim.spec.gang else [],
+        max_run_ms=claim.limit_ms,
+        expected_end=end_of(ledger, claim, now),
+        planned_start=claim.plan.start if claim.plan else None,
     )
 
 
-def pool_view(ledger: Ledger, reports: Reports | None = None, now: int = 0) -> views.PoolView:
+def pool_view(ledger: Ledger, now: int = 0) -> views.PoolView:
     phases = Counter(map(phase_of, ledger.claims.values()))
-    found = (reports.of(ledger.pool, name) for name in ledger.nodes) if reports else ()
+    found = (_last_report(ledger, name) for name in ledger.nodes)
     oldest = nsmallest(WAITING_SHOWN, ledger.waiting.values(), key=attrgetter("arrival"))
     return views.PoolView(
         **as_of(ledger, now),
@@ -96,8 +113,15 @@ def pool_view(ledger: Ledger, reports: Reports | None = None, now: int = 0) -> v
         frameworks=sorted(ledger.frameworks),
         nodes=[node_row(ledger.nodes[name]) for name in sorted(ledger.nodes)],
         longest_waiting=[claim_row(claim) for claim in oldest],
+        windows=windows_of(ledger),
         survey=survey(ledger),
     )
+
+
+def windows_of(ledger: Ledger, node: str | None = None) -> list[Window]:
+    """Those that hold or are to come, the soonest first."""
+    names = ledger.windows if node is None else ledger.node_windows.get(node, {})
+    return sorted((ledger.windows[name] for name in names), key=lambda w: (start_of(w), w.window))
 
 
 def claim_row(claim: ClaimState) -> views.ClaimRow:
@@ -113,6 +137,8 @@ def claim_row(claim: ClaimState) -> views.ClaimRow:
         scavenged=grant.scavenged if grant else NOTHING,
         devices=(grant.devices if grant else None) or {},
         throttled_to=claim.cap,
+        user=claim.spec.user,
+        node=grant.node if grant else None,
     )
 
 
@@ -192,7 +218,7 @@ def free_on(node: Node) -> Amounts:
     return free
 
 
-def _resource_use(nodes: Iterable[Node], reports: Iterable[Report]) -> list[views.ResourceUse]:
+def _resource_use(nodes: Iterable[Node], reports: Iterable[Account]) -> list[views.ResourceUse]:
     columns = [name for name in views.ResourceUse.__struct_fields__[1:] if name != "used"]
     sums: dict[str, Amounts] = {column: {} for column in columns}
     for node in nodes:
@@ -209,7 +235,7 @@ def _resource_use(nodes: Iterable[Node], reports: Iterable[Report]) -> list[view
                 add_amounts(sums["lent"], physical(grant).items)
     used: Counter[str] = Counter()
     for report in reports:
-        used.update(report.total())
+        used.update(report.total)
     return [
         views.ResourceUse(
             resource=name,
@@ -220,7 +246,12 @@ def _resource_use(nodes: Iterable[Node], reports: Iterable[Report]) -> list[view
     ]
 
 
-def _supply_source(ledger: Ledger, node: Node, report: Report | None) -> str:
+def _last_report(ledger: Ledger, node: str) -> Account | None:
+    account = ledger.usage.accounts.get(node)
+    return account if account and account.report else None
+
+
+def _supply_source(ledger: Ledger, node: Node, report: Account | None) -> str:
     setting = ledger.settings.oversubscription
     if setting.estimator == "none":
         return "none: the pool is not oversubscribed"
@@ -228,7 +259,11 @@ def _supply_source(ledger: Ledger, node: Node, report: Report | None) -> str:
         return "fixed by the pool's setting, whatever is used; it is not extra hardware"
     if report is None and not node.supply:
         return f"estimator `{setting.estimator}`, which has had no usage report of this node lately"
-    if report and ledger.time - report.time >= ledger.settings.usage_stale_ms and not node.supply:
+    if (
+        report
+        and ledger.time - report.received >= ledger.settings.usage_stale_ms
+        and not node.supply
+    ):
         return f"estimator `{setting.estimator}`, which finds this node's last report stale"
     if setting.estimator != "usage":
         return f"predicted by estimator `{setting.estimator}`; it is not extra hardware"

@@ -3,20 +3,22 @@
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 
-from tallyard.cli.output import human_duration, human_time
 from tallyard.errors import TallyardError
+from tallyard.formats.human import brief, human_duration, human_end, human_time
 from tallyard.history import views
 from tallyard.history.describe import as_of, phase_of
 from tallyard.history.wording import amount_of, some
 from tallyard.ledger.claim import ClaimState
 from tallyard.ledger.ledger import Ledger
-from tallyard.model.commands import AnyCommand, Grant, Reject, Revoke
+from tallyard.ledger.names import claims_named
+from tallyard.model.commands import AnyCommand, Grant, JobEnd, Reject, Revoke
 from tallyard.model.quantities import UNIT
 from tallyard.model.values import excerpt
 
 Rewind = Callable[[AnyCommand], Ledger | None]
 """The ledger as it stood just before a command, if the journal still reaches so far."""
 
+_FAILED = ("failed", "not_started")
 _BASES = {
     "guarantee": "It is inside the guarantee of role {role}.",
     "reservation": "It uses the node's reservation for role {reserved_for}.",
@@ -49,9 +51,17 @@ _REVOKED = {
         "It was scavenged, and the node had too little to spare: the owners needed it back.",
         "Ask with `tier: lent` or `firm`, which do not depend on what others leave idle.",
     ),
-    "drain": ("Its node was drained with `evict`.", "Claim again, for another node."),
+    "time_limit": (
+        "It had run for the whole of its time limit.",
+        "A longer `max_run_ms`, or an `extend` before the limit is reached.",
+    ),
+    "drain": (
+        "Its node was drained with `evict`, or a window began.",
+        "Claim again, for another node.",
+    ),
     "node_lost": ("Its node went down, or fell silent.", "Claim again, for another node."),
     "device_failed": ("A device that it held failed.", "Claim again, for healthy devices."),
+    "job_failed": ("Another member of its job failed.", "`tallyard logs` shows its output."),
 }
 
 
@@ -63,7 +73,8 @@ def explain(
     now: int = 0,
 ) -> views.Explanation:
     """`steps` are needed for a claim that has ended; `rewind` adds what the engine saw."""
-    claim = ledger.claims.get(name)
+    members = claims_named(ledger, name)
+    claim = next((each for each in members if each.grant is None), members[0] if members else None)
     if claim is not None and claim.grant is None:
         from tallyard.history.why_waiting import why_waiting  # Loads the kernels.
 
@@ -71,13 +82,20 @@ def explain(
     decision = (claim.revoked or claim.grant) if claim else _last_decision(steps)
     if claim is None and not steps:
         raise TallyardError(f"the journal does not name a claim {excerpt(name)}")
-    story = _Story(ledger, name, claim, steps)
+    end = None if claim else _job_end(steps, name)
+    if end and end.member and end.state in _FAILED and name not in _members(steps):
+        # The others were revoked only because of this member.
+        own = [step for step in steps if getattr(step.message, "claim", None) == end.member]
+        decision = _last_decision(own) or decision
+    story = _Story(ledger, (decision and decision.claim) or name, claim, steps)
     if isinstance(decision, Grant):
         story.placed(decision, rewind(decision) if rewind else None)  # type: ignore[arg-type]
     elif isinstance(decision, Revoke):
         story.revoked(decision, rewind(decision) if rewind else None)
     elif isinstance(decision, Reject):
         story.reason, story.summary = "reject", f"It was rejected: {decision.reason}"
+    if end is not None:
+        story.job_ended(end, name)
     return views.Explanation(
         **as_of(ledger, now),
         claim=name,
@@ -91,6 +109,21 @@ def explain(
     )
 
 
+def _job_end(steps: Sequence[views.Step], name: str) -> JobEnd | None:
+    """Of the name's last life. A task's own end comes before that of its array."""
+    end = None
+    for step in steps:
+        if step.what == "claim":
+            end = None
+        elif isinstance(step.message, JobEnd) and (end is None or step.message.job == name):
+            end = step.message
+    return end
+
+
+def _members(steps: Sequence[views.Step]) -> set[str]:
+    return {step.message.claim for step in steps if isinstance(step.message, Grant)}
+
+
 def _last_decision(steps: Sequence[views.Step]) -> Grant | Revoke | Reject | None:
     """What settled the fate of the name's last life. A revoke that was sent again counts once."""
     last: Grant | Revoke | Reject | None = None
@@ -101,7 +134,7 @@ def _last_decision(steps: Sequence[views.Step]) -> Grant | Revoke | Reject | Non
             last, live = None, True
         elif step.what == "release":
             live = False
-        elif step.what == "unreserve":
+        elif step.what in ("unreserve", "requeue"):
             last = None
         elif isinstance(message, Revoke) and step.what == "revoke":
             last = last if isinstance(last, Revoke) else message
@@ -111,19 +144,44 @@ def _last_decision(steps: Sequence[views.Step]) -> Grant | Revoke | Reject | Non
     return last
 
 
+def _revoked_for(grant: Grant, steps: Sequence[views.Step]) -> list[Revoke]:
+    """The revokes in the claim's favour during the wait that this grant ended."""
+    found: dict[str, Revoke] = {}
+    for step in steps:
+        message = step.message
+        if message == grant:
+            break
+        is_own = getattr(message, "claim", None) == grant.claim
+        if isinstance(message, Revoke) and message.gainer == grant.claim:
+            found.setdefault(message.claim, message)
+        elif is_own and step.what in ("bind", "unreserve", "release"):
+            found.clear()
+    return list(found.values())
+
+
 class _Story:
     def __init__(
         self, ledger: Ledger, name: str, claim: ClaimState | None, steps: Sequence[views.Step]
     ) -> None:
-        self._ledger, self._name, self._claim = ledger, name, claim
-        released = [step.time for step in steps if step.what == "release"]
+        self._ledger, self._name, self._claim, self._steps = ledger, name, claim, steps
+        releases = (step for step in steps if step.what == "release")
+        released = [step.time for step in releases if getattr(step.message, "claim", None) == name]
         self._ending = ""
-        if claim is None:
-            self._ending = f" It was released at {human_time(released[-1])}." if released else ""
+        if claim is None and released:
+            self._ending = f" It was released at {human_time(released[-1])}."
         self.reason, self.summary = "withdrawn", f"It was not bound.{self._ending}"
         self.tests: list[views.NodeTest] = []
         self.because: list[str] = []
         self.remedies: list[str] = []
+
+    def job_ended(self, end: JobEnd, asked: str) -> None:
+        """How the job ended comes first, and then what became of the one claim."""
+        if asked != self._name:
+            self.summary = f"Claim {self._name}{self.summary.removeprefix('It')}"
+        self.summary = f"At {human_time(end.time)} the job {human_end(end)}. {self.summary}"
+        if end.member and end.state in _FAILED:
+            self.because.insert(0, f"The job ended because of claim {end.member}.")
+            self.remedies.insert(0, f"`tallyard history {end.member}` shows how it ended.")
 
     def placed(self, grant: Grant, then: Ledger | None) -> None:
         before = then.claims.get(self._name) if then else None
@@ -144,15 +202,23 @@ class _Story:
                 f"Framework {grant.framework} chose the node, by accepting an offer."
             )
         else:
-            self.because.append(
-                _BASES[grant.basis].format(role=grant.role, reserved_for=grant.reserved_for)
-            )
+            revokes = _revoked_for(grant, self._steps)
+            if not (revokes and grant.basis == "share"):
+                self.because.append(
+                    _BASES[grant.basis].format(role=grant.role, reserved_for=grant.reserved_for)
+                )
+            if revokes:
+                victims = some(f"{each.claim} on {each.node} ({each.reason})" for each in revokes)
+                self.because.append(f"To make room for it, the pool revoked {victims}.")
             if then is not None and before is not None and before.grant is None:
-                self.because += self._choice(grant, then, before)
+                is_freed = any(each.node == grant.node for each in revokes)
+                self.because += self._choice(grant, then, before, is_freed)
         if self._claim is not None:
             self.because.append(_TIERS[grant.tier])
 
-    def _choice(self, grant: Grant, then: Ledger, claim: ClaimState) -> Iterator[str]:
+    def _choice(
+        self, grant: Grant, then: Ledger, claim: ClaimState, is_freed: bool
+    ) -> Iterator[str]:
         from tallyard.allocation.explain import Examiner, Failure
         from tallyard.history.why_waiting import node_tests
         from tallyard.placement.devices import is_best_set
@@ -160,8 +226,8 @@ class _Story:
         failures = Examiner(then, claim).failures()
         self.tests = node_tests(failures)
         fitting, placement = len(failures.get(Failure("fits"), ())), then.settings.placement
-        if claim.hold is not None:
-            yield f"Claims were revoked on {claim.hold.node}, and what they freed was held for it."
+        if is_freed or (claim.hold is not None and claim.hold.node == grant.node):
+            yield f"It took the room that revoked claims freed on {grant.node}."
         elif claim.spec.gang is not None:
             yield f"Its node was chosen together with those of all of gang {claim.spec.gang.name}."
         elif fitting == 1:
@@ -196,8 +262,9 @@ class _Story:
         victim = then.claims.get(self._name) if then else None
         if then and victim and (gainer := then.claims.get(revoke.gainer or "")):
             self.because += _rivalry(then, revoke.reason, victim, gainer)
-        if (known := victim or self._claim) and known.spec.gang is not None:
-            self.because.append(f"Gang {known.spec.gang.name} is revoked whole, for any member.")
+        if (known := victim or self._claim) and (gang := known.spec.gang):
+            alone = f", unless {gang.size} others stay" * (gang.max is not None)
+            self.because.append(f"Gang {gang.name} is revoked whole, for any member{alone}.")
         if self._claim is not None:
             self.remedies.insert(
                 0,
@@ -222,7 +289,12 @@ def _rivalry(then: Ledger, reason: str, victim: ClaimState, gainer: ClaimState) 
                     for name in named
                 )
                 yield f"Role {level.name} then used {some(uses)} that it is guaranteed."
-    yield "Of the claims that would make room, those of low priority go first, then the newest."
+    if victim.grant is not None:
+        ran = human_duration(then.time - victim.grant.time)
+        held = f"had held {brief(victim.grant.resources)} for {ran}"
+        yield f"It had priority {victim.spec.priority}, and {held}."
+    rest = "then those that lose the least work, " * (then.engine > 1) + "then the newest"
+    yield f"Of the claims that would make room, low priority goes first, {rest}."
 
 
 def _share(ledger: Ledger, name: str) -> float:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -11,21 +11,24 @@ from typing import Literal
 
 from tallyard.errors import TallyardError
 from tallyard.formats.journal_file import read_journal
+from tallyard.formats.spelling import MOST_COMPARED, suggestion
 from tallyard.formats.text import Path
 from tallyard.history.moment import NOW, Moment, parse_moment
-from tallyard.history.steps import claim_history
+from tallyard.history.steps import Subject, claim_history
 from tallyard.history.views import ClaimHistory
 from tallyard.kafka.connection import Connection
 from tallyard.ledger.ledger import Ledger
+from tallyard.ledger.names import claims_named, live_names
+from tallyard.ledger.restore import Ledgers, advance, ledger_for, unsound
 from tallyard.model.commands import AnyCommand, Command
 from tallyard.model.record import Record
 from tallyard.model.values import excerpt
 
 log = logging.getLogger(__name__)
 
-Ledgers = dict[str, Ledger]
 
-_MOST_COMPARED = 20_000
+class NoRound(TallyardError):
+    """Of the pool that was asked for."""
 
 
 @dataclass(frozen=True)
@@ -67,24 +70,17 @@ class Journal:
 
         return saved_pools(self.kafka, pool)
 
-    def ledgers(
-        self,
-        pool: str | None = None,
-        at: Moment = NOW,
-        observe: Callable[[Record], None] | None = None,
-    ) -> Ledgers:
-        """The pools that had begun by `at`. `observe` sees the recent rounds, at the least."""
-        ledgers, records = self._approach(pool, at, look_back=observe is not None)
+    def ledgers(self, pool: str | None = None, at: Moment = NOW) -> Ledgers:
+        """The pools that had begun by `at`. One that was removed is given only by name."""
+        ledgers, records = self._approach(pool, at)
         for record in records:
             if not at.includes(record.seq, record.time):
                 if pool is not None:
                     break
                 continue
-            if observe is not None:
-                observe(record)
             if record.pool not in ledgers or record.seq > ledgers[record.pool].round_seq:
-                replay(ledgers, record)
-        return ledgers
+                advance(ledgers, record)
+        return {name: each for name, each in ledgers.items() if name == pool or not each.gone}
 
     def ledger(self, pool: str | None = None, at: Moment = NOW) -> Ledger:
         """With no `pool`, the only one."""
@@ -93,7 +89,7 @@ class Journal:
     def before(self, command: AnyCommand) -> Ledger | None:
         """The ledger as the engine saw it when it gave this command; None if that is trimmed."""
         with suppress(TallyardError):
-            ledgers, records = self._approach(command.pool, Moment(time=command.time - 1), False)
+            ledgers, records = self._approach(command.pool, Moment(time=command.time - 1))
             for record in records:
                 ledger = ledger_for(ledgers, record)
                 if not record.commands or record.commands[-1].seq < command.seq:
@@ -106,10 +102,12 @@ class Journal:
 
     def history(self, claim: str, pool: str | None = None, at: Moment = NOW) -> ClaimHistory:
         records = (each for each in self.records(pool) if at.includes(each.seq, each.time))
-        found = claim_history(records, claim)
+        found = claim_history(records, subject := Subject(claim))
         if not found.steps:
             trimmed = found.trimmed or (not self.files and bool(self.maybe_trimmed(pool)))
             hint = "; earlier rounds were trimmed, and --archive FILE adds them" * trimmed
+            if near := suggestion(claim, subject.others):
+                hint += f"; {near}"
             by_then = "" if at == NOW else " by then"
             raise TallyardError(f"the journal names no claim {excerpt(claim)}{by_then}{hint}")
         return found
@@ -131,50 +129,26 @@ class Journal:
         now = time.time_ns() // 1_000_000
         return now if at.time is None else min(now, at.time)
 
-    def _approach(
-        self, pool: str | None, at: Moment, look_back: bool
-    ) -> tuple[Ledgers, Iterator[Record]]:
+    def _approach(self, pool: str | None, at: Moment) -> tuple[Ledgers, Iterator[Record]]:
         if self.files or self.kafka is None:
             return {}, self.records(pool)
         from tallyard.history.topics import latest
 
-        return latest(self.kafka, pool, at, look_back=look_back)
-
-
-def ledger_for(ledgers: Ledgers, record: Record) -> Ledger:
-    """The ledger that this record comes next in; made if the pool is new."""
-    if record.pool not in ledgers:
-        ledgers[record.pool] = Ledger(record.pool)
-    ledger = ledgers[record.pool]
-    if record.seq != ledger.round_seq + 1:
-        raise TallyardError(
-            f"pool {excerpt(record.pool)}: round {ledger.round_seq + 1} is not in the journal, "
-            f"which goes on at round {record.seq}; if it was archived, give that file first"
-        )
-    return ledger
-
-
-def replay(ledgers: Ledgers, record: Record) -> None:
-    try:
-        ledger_for(ledgers, record).replay(record)
-    except LookupError:
-        raise unsound(record, "does not follow from those before") from None
-
-
-def unsound(record: Record, what: str) -> TallyardError:
-    return TallyardError(
-        f"pool {excerpt(record.pool)}: round {record.seq} {what}; run `tallyard audit`"
-    )
+        return latest(self.kafka, pool, at)
 
 
 def choose(ledgers: Ledgers, pool: str | None, at: Moment = NOW) -> Ledger:
-    """The pool that is named or, with no name, the only one."""
+    """The pool that is named or, with no name, the only one that has nodes."""
     by_then = "" if at == NOW else " by then"
     if pool is None and len(ledgers) > 1:
-        raise TallyardError(f"choose a pool with --pool: {name_some(ledgers)}")
+        with_nodes = [name for name, ledger in ledgers.items() if ledger.nodes]
+        if len(with_nodes) != 1:
+            raise TallyardError(f"choose a pool with --pool: {name_some(ledgers)}")
+        [pool] = with_nodes
+        log.warning("left out, having no nodes: pool %s", name_some(ledgers.keys() - {pool}))
     if not ledgers or (pool is not None and pool not in ledgers):
         whose = "" if pool is None else f" of pool {excerpt(pool)}"
-        raise TallyardError(f"the journal has no round{whose}{by_then}")
+        raise NoRound(f"the journal has no round{whose}{by_then}")
     ledger = next(iter(ledgers.values())) if pool is None else ledgers[pool]
     if at.round is not None and at.round > ledger.round_seq:
         raise TallyardError(
@@ -187,13 +161,19 @@ def choose(ledgers: Ledgers, pool: str | None, at: Moment = NOW) -> Ledger:
 def locate(
     ledgers: Ledgers, kind: Literal["node", "claim"], name: str, pool: str | None, at: Moment = NOW
 ) -> Ledger:
-    """The pool that has this node or live claim."""
-    names = {key: each.nodes if kind == "node" else each.claims for key, each in ledgers.items()}
-    if homes := {key: ledgers[key] for key in ledgers if name in names[key]}:
+    """The pool that has this node, or this live claim, gang or job."""
+    names = {
+        key: each.nodes if kind == "node" else live_names(each) for key, each in ledgers.items()
+    }
+
+    def has(ledger: Ledger) -> bool:
+        return name in ledger.nodes if kind == "node" else bool(claims_named(ledger, name))
+
+    if homes := {key: ledger for key, ledger in ledgers.items() if has(ledger)}:
         return choose(homes, pool, at)
     if len(ledgers) < 2:
         choose(ledgers, pool, at)
-    near = get_close_matches(name, islice(chain(*names.values()), _MOST_COMPARED), 1, 0.75)
+    near = get_close_matches(name, islice(chain(*names.values()), MOST_COMPARED), 1, 0.75)
     hints = [f"did you mean {excerpt(match)}?" for match in near]
     if kind == "claim":
         hints.insert(0, "if it has ended, see `tallyard history`")

@@ -12,6 +12,12 @@ from tallyard.model.record import Record
 Place = tuple[int, int]
 """A round, and a step of its replay."""
 NOWHERE: Place = (0, 0)
+LifeKey = tuple[int, int]
+"""A claim's number of arrival, and how often its job has been queued again."""
+
+
+def life_key(claim: ClaimState) -> LifeKey:
+    return claim.arrival, claim.task.restarts if claim.task else 0
 
 
 class Answer(NamedTuple):
@@ -45,7 +51,7 @@ class Lives:
 
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
-        self.by_arrival: dict[int, Life] = {}
+        self.by_arrival: dict[LifeKey, Life] = {}
         self._placed: dict[str, tuple[Life, Given]] = {}
         for claim in ledger.claims.values():
             if claim.grant is not None:
@@ -67,7 +73,7 @@ class Lives:
                 given.undone, life.bound, life.revoked = record.time, None, None
 
     def _on_grant(self, claim: ClaimState, grant: Grant) -> None:
-        life = self.by_arrival.setdefault(claim.arrival, Life())
+        life = self.by_arrival.setdefault(life_key(claim), Life())
         given = life.given[type(grant), grant.attempt] = Given(grant.time)
         self._placed[claim.name] = life, given
         if type(grant) is Bind:
@@ -80,6 +86,8 @@ class Lives:
             return
         life, given = self._placed[claim.name]
         if isinstance(event, Release):
+            if not claim.is_ended_by(event):
+                return
             life.end = answer if claim.bound else None
             del self._placed[claim.name]
         elif not claim.acked and event.attempt == claim.attempt:

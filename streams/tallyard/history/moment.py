@@ -7,15 +7,14 @@ from datetime import UTC, datetime, time, timedelta
 from typing import NamedTuple
 
 from tallyard.errors import TallyardError
+from tallyard.formats.spans import span_ms
 from tallyard.model.values import excerpt
 
 LEAST_EPOCH_MS = 10**11
 """March 1973. A bare number below this is a round."""
 
 _DAY_MS = 86_400_000
-_UNITS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": _DAY_MS}
-_PART = r"(\d{1,16})\s*(ms|s|m|h|d)\s*"
-_SPAN = re.compile(rf"([+-]?)((?:{_PART})+)(?P<ago>ago)?", re.ASCII)
+_SPAN = re.compile(r"([+-]?)(\d.*?)(ago)?", re.ASCII)
 _ROUND = re.compile(r"(#|round\s*|seq\s*)?(\d{1,18})", re.ASCII)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -42,9 +41,8 @@ def parse_moment(text: str | None, now: Callable[[], int]) -> Moment:
     if found := _ROUND.fullmatch(words):
         number = int(found[2])
         return Moment(round=number) if found[1] or number < LEAST_EPOCH_MS else Moment(time=number)
-    if found := _SPAN.fullmatch(words):
-        span = sum(int(count) * _UNITS[unit] for count, unit in re.findall(_PART, found[2]))
-        return Moment(time=now() - span if found[1] == "-" or found["ago"] else span)
+    if (found := _SPAN.fullmatch(words)) and (span := span_ms(found[2])) is not None:
+        return Moment(time=now() - span if found[1] == "-" or found[3] else span)
     written = re.sub(r"\s*UTC$", "Z", words.upper())
     with suppress(ValueError, OverflowError):
         if clock := re.match(r"(\d?\d)(:.*)", written):

@@ -2,45 +2,65 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from heapq import nlargest
 
-from tallyard.cli.output import human_amount
 from tallyard.history import views
 from tallyard.history.describe import as_of
-from tallyard.history.wording import amount_of
+from tallyard.history.shortfalls import shortfalls
 from tallyard.ledger.accounts import charged
 from tallyard.ledger.ledger import Ledger
+from tallyard.ledger.past_use import BITS, PastUse
 from tallyard.ledger.roles import Role
 from tallyard.model.quantities import as_number
 from tallyard.model.resources import Amounts, Measures, Resources, add_amounts
 
+ENDED_ROLES_SHOWN = 50
+
 
 def roles_view(ledger: Ledger, now: int = 0) -> views.RolesView:
     tops = [role for _, role in sorted(ledger.roles.items()) if role.parent is None]
-    tree = _Tree(ledger)
-    promised = _total(tree.guarantee(role) for role in tops)
+    remembered = remembered_use(ledger, now)
+    tree = _Tree(ledger, remembered)
+    lacking = shortfalls(ledger)
     capacity = _total([ledger.inventory.totals, *_undrained(ledger)])
     free = _less(capacity, _total(map(tree.used, tops)))
     idle = _total(tree.idle(role) for role in tops)
     borrowed = _total(map(tree.borrowed, tops))
     # Borrowers are counted against what nobody is promised first, and only then against guarantees.
     lent = {name: min(amount, borrowed.get(name, 0)) for name, amount in _less(idle, free).items()}
-    warnings = [
-        f"guarantees add up to {amount_of(name, amount)}, but the nodes that are up and not "
-        f"drained have {human_amount(name, capacity.get(name, 0))}; not all of them can be met"
-        for name, amount in sorted(promised.items())
-        if amount > capacity.get(name, 0)
-    ]
+    ended = [name for name in remembered if name not in ledger.roles]
+    largest = nlargest(ENDED_ROLES_SHOWN, ended, lambda name: _dominant(remembered[name], capacity))
     return views.RolesView(
         **as_of(ledger, now),
         capacity=Resources.of(capacity),
         roles=[tree.view(role, lent, idle) for role in tops],
-        warnings=warnings + list(tree.warnings(capacity)),
+        warnings=[*(each.says for each in lacking), *tree.warnings(capacity)],
+        unmeetable=sorted({role for each in lacking for role in each.roles}),
+        half_life_ms=ledger.past_use.half_life_ms,
+        remembered={name: Measures.of(remembered[name]) for name in sorted(largest)},
     )
 
 
+def remembered_use(ledger: Ledger, now: int = 0) -> dict[str, Amounts]:
+    """By role, its mean use as the fair order counts it. A quiet pool's goes on decaying."""
+    past = PastUse(ledger.roles, ledger.totals)
+    past.load(ledger.past_use.save(), ledger.past_use.half_life_ms)
+    if past.half_life_ms:
+        past.advance(ledger.time, max(now, ledger.time))
+    by_role = {
+        role: {name: whole for name, amount in amounts.items() if (whole := amount >> BITS) > 0}
+        for role, amounts in past.by_role.items()
+    }
+    return {role: amounts for role, amounts in by_role.items() if amounts}
+
+
+def _dominant(amounts: Amounts, capacity: Amounts) -> float:
+    return max((a / capacity[name] for name, a in amounts.items() if capacity.get(name)), default=0)
+
+
 class _Tree:
-    def __init__(self, ledger: Ledger) -> None:
-        self._roles = ledger.roles
+    def __init__(self, ledger: Ledger, remembered: dict[str, Amounts]) -> None:
+        self._roles, self._remembered = ledger.roles, remembered
         self._guarantees: dict[str, Amounts] = {}
         self._waiting: dict[str, Amounts] = defaultdict(dict)
         self._waiting_claims: Counter[str] = Counter()
@@ -95,19 +115,18 @@ class _Tree:
             borrowed=Resources.of(self.borrowed(role)),
             waiting=Resources.of(self._waiting[role.name]),
             waiting_claims=self._waiting_claims[role.name],
+            remembered=Measures.of(self._remembered.get(role.name, {})),
+            selector=role.spec.selector if role.spec else None,
+            tolerations=role.spec.tolerations if role.spec else None,
+            max_run_ms=role.spec.max_run_ms if role.spec else None,
             children=[self.view(child, passed, within) for child in children],
         )
 
     def warnings(self, capacity: Amounts) -> Iterable[str]:
         for _, role in sorted(self._roles.items()):
-            for name, most in sorted(role.limit.items()):
+            for name in sorted(role.limit):
                 if capacity and name not in capacity:
                     yield f"role {role.name} has a limit of {name}, which no usable node has"
-                if (promised := self.guarantee(role).get(name, 0)) > most:
-                    yield (
-                        f"role {role.name} is guaranteed {amount_of(name, promised)}, "
-                        f"but limited to {human_amount(name, most)}"
-                    )
 
 
 def _undrained(ledger: Ledger) -> Iterable[Amounts]:

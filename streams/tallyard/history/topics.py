@@ -83,12 +83,9 @@ async def oldest(
 
 
 def latest(
-    kafka: Connection, pool: str | None, at: Moment, *, look_back: bool
+    kafka: Connection, pool: str | None, at: Moment
 ) -> tuple[dict[str, Ledger], Iterator[Record]]:
-    """The newest snapshots that are not after `at`, and the rounds that follow them.
-
-    With `look_back` the rounds begin a snapshot earlier, so the first are in the ledgers already.
-    """
+    """The newest snapshots that are not after `at`, and the rounds that follow them."""
 
     async def find() -> tuple[dict[str, Ledger], Offsets]:
         ledgers: dict[str, Ledger] = {}
@@ -98,8 +95,7 @@ def latest(
             for number, start in starts.items():
                 async with aclosing(read_snapshots(snapshots, number)) as found:
                     if chosen := await _newest(found, pool, at, start):
-                        before = await anext(found, None) if look_back else chosen[0]
-                        starts[number] = max(start, before.journal_offset if before else 0)
+                        starts[number] = max(start, chosen[0].journal_offset)
                         ledgers |= chosen[1]
                     elif start:
                         raise _trimmed(number)

@@ -7,10 +7,11 @@ from decimal import Decimal
 from typing import Any, Literal
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from tallyard.model.commands import AnyCommand, Grant, Revoke
-from tallyard.model.constraints import Taint
-from tallyard.model.events import Claim, JournalEvent
+from tallyard.model.constraints import Taint, Toleration
+from tallyard.model.events import Claim, JournalEvent, Selector, SetRole, Window
 from tallyard.model.notes import AnyNote
 from tallyard.model.resources import Resources
 from tallyard.model.settings import Settings
@@ -100,6 +101,31 @@ class ClaimRow(View, frozen=True, kw_only=True):
     scavenged: Resources
     devices: Devices
     throttled_to: Resources
+    user: str | None
+    node: str | None
+
+
+class End(View, frozen=True, kw_only=True):
+    """When a placed claim is expected to end."""
+
+    time: int
+    basis: Literal["limit", "history", "revoked"]
+
+
+class Estimate(View, frozen=True, kw_only=True):
+    """A waiting claim's place in line, and when it is expected to start. A gang counts once."""
+
+    place: int
+    """Among its role's waiting claims, from 1."""
+    in_line: int
+    role_place: int
+    """Of its role in the fair order, among those that have waiting claims."""
+    roles_in_line: int
+    start: int | None = None
+    node: str | None = None
+    basis: Literal["forecast", "plan"] | None = None
+    rests_on: str
+    """In words; or why there is no start."""
 
 
 class NodeView(AsOf, frozen=True, kw_only=True):
@@ -121,6 +147,7 @@ class NodeView(AsOf, frozen=True, kw_only=True):
     structured_devices: list[StructuredDevice]
     claims: list[ClaimRow]
     offers: list[str]
+    windows: list[Window]
 
 
 class ClaimView(AsOf, frozen=True, kw_only=True):
@@ -139,6 +166,11 @@ class ClaimView(AsOf, frozen=True, kw_only=True):
     """The node on which revoked claims are making room for it."""
     set_aside: tuple[str, ...]
     gang_members: list[str]
+    max_run_ms: int | None
+    """Its own, its role's, or what `extend` set."""
+    expected_end: End | None
+    planned_start: int | None
+    estimate: Estimate | None = None
 
 
 class NodeRow(View, frozen=True, kw_only=True):
@@ -171,8 +203,15 @@ class PoolView(AsOf, frozen=True, kw_only=True):
     frameworks: list[str]
     nodes: list[NodeRow]
     longest_waiting: list[ClaimRow]
+    windows: list[Window]
     survey: Survey
     """What fits now, and what is stranded."""
+
+
+class WindowsView(AsOf, frozen=True, kw_only=True):
+    windows: list[Window]
+    drained: list[str]
+    """The nodes for which a `node_drain` holds."""
 
 
 class RoleView(View, frozen=True, kw_only=True):
@@ -190,6 +229,11 @@ class RoleView(View, frozen=True, kw_only=True):
     """What it holds that could be revoked for another claim."""
     waiting: Resources
     waiting_claims: int
+    remembered: Resources
+    """Its mean use of late, if the pool has a `fairness_half_life_ms`."""
+    selector: Selector | None
+    tolerations: tuple[Toleration, ...] | None
+    max_run_ms: int | None
     children: list["RoleView"]
 
 
@@ -197,6 +241,11 @@ class RolesView(AsOf, frozen=True, kw_only=True):
     capacity: Resources
     roles: list[RoleView]
     warnings: list[str]
+    unmeetable: list[str]
+    """The roles whose guarantees a warning says cannot be met."""
+    half_life_ms: int
+    remembered: dict[str, Resources]
+    """The remembered use of roles that have no claims any more: of those that used most."""
 
 
 class Step(View, frozen=True, kw_only=True):
@@ -238,6 +287,7 @@ class Explanation(AsOf, frozen=True, kw_only=True):
     because: list[str]
     remedies: list[str]
     """What would change it."""
+    estimate: Estimate | None = None
 
 
 class Figures(View, frozen=True, kw_only=True):
@@ -259,11 +309,27 @@ class Figures(View, frozen=True, kw_only=True):
     waiting: int
     """Still waiting at the end."""
     longest_waiting_ms: int | None
+    succeeded: int
+    failed: int
+    """Of the runs that ended by themselves, and whose release has an outcome."""
+    not_started: int
+    """Their program could not be started. They count in no other figure."""
 
 
 class ReportRow(Figures, frozen=True, kw_only=True):
-    role: str
-    tier: str
+    """It has the names that the report is by."""
+
+    role: str | UnsetType = UNSET
+    tier: str | UnsetType = UNSET
+    sender: str | UnsetType = UNSET
+    user: str | UnsetType = UNSET
+
+
+class FailingNode(View, frozen=True, kw_only=True):
+    node: str
+    starts: int
+    """How many have failed there since the last good one."""
+    cause: str
 
 
 class Report(View, frozen=True, kw_only=True):
@@ -272,10 +338,12 @@ class Report(View, frozen=True, kw_only=True):
     until: int
     rows: list[ReportRow]
     total: Figures
+    failing_nodes: list[FailingNode]
 
 
 class Outcome(View, frozen=True, kw_only=True):
     report: Report
+    by_role: dict[str, Figures]
     device_use: float | None
     """Device-hours held, over those that the pool's nodes had."""
     multi_device_binds: int
@@ -286,6 +354,10 @@ class Outcome(View, frozen=True, kw_only=True):
 class Comparison(View, frozen=True, kw_only=True):
     pool: str
     changed: dict[str, Any]
+    roles: list[SetRole]
+    """Those that the replay held fixed."""
+    windows: list[Window]
+    pruned: bool
     recorded: Outcome
     unchanged: Outcome
     """Replayed with nothing changed. It differs from `replayed` by the change alone."""

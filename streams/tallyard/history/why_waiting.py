@@ -1,15 +1,19 @@
 """Why a claim waits, and what would change that."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from tallyard.allocation.explain import Examiner, Failure
-from tallyard.cli.output import human_duration, human_time
+from tallyard.allocation.queue.waiters import unit_of
+from tallyard.formats.human import human_duration, human_time
 from tallyard.history import views
 from tallyard.history.describe import as_of
+from tallyard.history.obstacles import remedies_for_obstacles
 from tallyard.history.wording import amount_of, some
 from tallyard.ledger.claim import ClaimState
 from tallyard.ledger.ledger import Ledger
 from tallyard.ledger.node import Node
+from tallyard.model.notes import Plan
 
 Failures = dict[Failure, list[Node]]
 
@@ -29,7 +33,10 @@ _SAYS = {
     "limit": "it fits, but for the limit of role {}",
     "guarantee": "it fits, but may not be firm there",
     "reservation": "it fits, but only in another role's reservation",
-    "set_aside": "it fits, but the node is set aside for {}",
+    "peers": "it fits, but must be {}",
+    "volumes": "it fits, but the node is at its limit of volumes of {}",
+    "window": "it fits, but would not end before window {}",
+    "set_aside": "it fits, but the room is planned for {}",
     "plugin": "it fits, but plug-in {} says no",
     "fits": "it fits",
 }
@@ -51,7 +58,7 @@ def node_tests(failures: Failures) -> list[views.NodeTest]:
 def why_waiting(ledger: Ledger, claim: ClaimState, now: int) -> views.Explanation:
     examiner = Examiner(ledger, claim)
     failures = examiner.failures() if claim.spec.adopt is None else {}
-    reason, detail = examiner.scheduler.reasons.why_waiting(claim)
+    reason, detail = examiner.scheduler.why_waiting(claim)
     advice = _Advice(ledger, claim, examiner, failures)
     return views.Explanation(
         **as_of(ledger, now),
@@ -86,8 +93,8 @@ class _Advice:
                 f"Gang {self._spec.gang.name} is placed whole or not at all; "
                 "the nodes are tested here for this member alone."
             )
-        if claim.aside:
-            yield f"It has waited so long that later claims are kept off {some(claim.aside)}."
+        if claim.plan is not None:
+            yield _plan_in_words(claim.plan)
         for part in self._terms.short if "guarantee" in self._tests else ():
             guarantees = _unused_guarantees(ledger, self._spec.role, part.name)
             yield f"The {part.name} that no firm claim uses is promised to {some(guarantees)}."
@@ -101,18 +108,28 @@ class _Advice:
         elif reason == "gang" and spec.gang is not None:
             present = sum(not member.revoked for member in self._ledger.gang_of(claim))
             yield f"Members of gang {spec.gang.name} still to be sent: {spec.gang.size - present}."
+        elif reason == "job":
+            yield "The success of the jobs before it, or the end of another task of its array."
         elif reason == "revoking":
             yield from self._releases_awaited()
-        elif claim.due is not None:
-            yield f"Nothing is needed: it is tried again at {human_time(claim.due)}."
+        elif claim.retry_at is not None:
+            yield f"Nothing is needed: it is tried again at {human_time(claim.retry_at)}."
+        elif lasting := remedies_for_obstacles(self._ledger, spec, self._examiner):
+            yield from lasting
+            yield from (f"And then: {remedy}" for remedy in self._by_quota("limit"))
+        elif reason != "constraints" and self._is_too_large():
+            yield "Ask for no more than the nodes could hold, or add nodes."
         else:
             yield from self._by_quota(reason)
             if reason == "capacity":
                 yield from self._by_room()
-            if reason in ("capacity", "constraints"):
-                yield from self._by_constraints()
             if reason == "constraints" and spec.gang is not None:
                 yield "A node that matches each member: `explain` the one that is named above."
+
+    def _is_too_large(self) -> bool:
+        scheduler, members = self._examiner.scheduler, unit_of(self._ledger, self._claim)
+        demands = Counter(scheduler.fitter.demand(member.spec) for member in members)
+        return scheduler.reasons.sizes.why_never(self._spec, demands) is not None
 
     def _releases_awaited(self) -> Iterator[str]:
         nodes = {member.hold.node for member in self._members if member.hold}
@@ -144,8 +161,7 @@ class _Advice:
             if "guarantee" in self._tests and not self._terms.short:
                 yield f"Give role {role.name} a guarantee that covers it."
             for part in self._terms.short:
-                slack = self._examiner.scheduler.quota.slack(part.name)
-                lacking = amount_of(part.name, part.wanted - part.allowance - slack)
+                lacking = amount_of(part.name, part.wanted - part.most)
                 yield f"Lower other roles' guarantees by {lacking}, or add that much to the pool."
 
     def _by_room(self) -> Iterator[str]:
@@ -170,11 +186,18 @@ class _Advice:
             yield "Another node: on these, no release alone would make room for it."
         if "plugin" in self._tests:
             yield "What the plug-in asks of a node; or take it out of the pool's `plugins`."
+        if "window" in self._tests:
+            yield "A `max_run_ms` that, with the grace period, ends before the window begins."
         if "set_aside" in self._tests:
-            yield "The bind or release of the older claim that nodes are set aside for."
+            plans = (claim.plan for claim in self._ledger.planned.values())
+            is_open = any(plan and plan.start is not None for plan in plans)
+            limit = ", or a `max_run_ms` that ends before its start" * is_open
+            yield f"The bind or release of the claim that the room is planned for{limit}."
 
     def _by_revoking(self) -> Iterator[str]:
         spec = self._spec
+        if not spec.may_revoke:
+            return
         if self._terms.inside or not (clearing := self._examiner.least_clearing(True)):
             return
         names = some(sorted(claim.name for claim in clearing.claims))
@@ -187,39 +210,18 @@ class _Advice:
 
     def _by_starving(self) -> Iterator[str]:
         due = self._claim.since + self._ledger.settings.starvation_ms
-        if not self._claim.aside and due > self._ledger.time:
-            yield f"Waiting: from {human_time(due)} a node can be set aside for it."
+        if self._claim.plan is None and due > self._ledger.time:
+            yield f"Waiting: from {human_time(due)} room may be planned for it."
 
-    def _by_constraints(self) -> Iterator[str]:
-        """Only what stands between the claim and every node."""
-        if not self._ledger.nodes:
-            yield "A `node_up`: the pool has no nodes."
-        if self._tests - {"drained", "selector", "taint", "size", "health"}:
-            return
-        for (test, subject), nodes in self._failures.items():
-            if test == "drained":
-                yield f"End a drain with `node_up`, if one of these suits: {_names(nodes)}."
-            elif test == "taint":
-                yield f"A toleration of {subject}, for {_names(nodes)}."
-            elif test == "size" and subject != "ports":
-                most = max(node.spec.resources.amounts.get(subject, 0) for node in nodes)
-                less = f", or ask for at most {amount_of(subject, most)}" * bool(most)
-                yield f"Add a matching node with enough {subject}{less}."
-            elif test == "health":
-                yield f"A `device_health` that a failed {subject} is mended, on {_names(nodes)}."
-            elif test == "size":
-                yield "Ask for ports that a node lists."
-            elif self._tests == {"selector"} or self._tests == {"selector", "drained"}:
-                yield from self._by_labels(nodes)
 
-    def _by_labels(self, nodes: list[Node]) -> Iterator[str]:
-        for key, wanted in self._spec.constraints().selector:
-            values = sorted({node.spec.labels[key] for node in nodes if key in node.spec.labels})
-            if not set(values) & set(wanted):
-                have = f"nodes have {some(values)}" if values else "no node has that label"
-                yield f"Label a node {key}={'|'.join(wanted)}, or change the selector: {have}."
-                return
-        yield "Change its selector or affinity: no one node meets all of it."
+def _plan_in_words(plan: Plan) -> str:
+    where = f"on {some(plan.seats)}" if plan.seats else f"under the limit of {some(plan.freed)}"
+    if not plan.seats and not plan.freed:
+        return "It has waited longest, but no room that could be kept for it would let it start."
+    if plan.start is None:
+        return f"Room is planned for it {where}. Its start is not known, so no claim may use that."
+    start = human_time(plan.start)
+    return f"Room is planned for it {where}. Only claims expected to end by {start} may use that."
 
 
 def _unused_guarantees(ledger: Ledger, role: str, resource: str) -> list[str]:
@@ -231,7 +233,3 @@ def _unused_guarantees(ledger: Ledger, role: str, resource: str) -> list[str]:
         if other not in own
         and (left := other.guarantee.get(resource, 0) - other.firm.get(resource, 0)) > 0
     ]
-
-
-def _names(nodes: list[Node]) -> str:
-    return some(node.name for node in nodes)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tallyard.cli.output import human_amount
+from tallyard.formats.human import human_amount
 
 MOST_NAMED = 4
 

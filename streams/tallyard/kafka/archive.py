@@ -51,7 +51,7 @@ async def _find_cuts(kafka: Connection) -> dict[int, Cut]:
 async def _find_cut(snapshots: TopicReader, partition: int, start: int) -> Cut | None:
     good = []
     async with aclosing(read_snapshots(snapshots, partition)) as newest_first:
-        async for stop, _, dumps in newest_first:
+        async for stop, _, dumps, *_ in newest_first:
             with suppress(TallyardError):
                 good.append(Cut(start, stop, {pool: load(d).hash for pool, d in dumps.items()}))
             if len(good) == 2:

@@ -3,34 +3,33 @@
 from collections.abc import AsyncGenerator
 from typing import NamedTuple
 
-from tallyard.errors import TallyardError
-from tallyard.formats.confluent import Registry
-from tallyard.formats.wire import decode_command
+from tallyard.formats.avro.layout import Unreadable
+from tallyard.formats.wire import SchemaSource, decode_command
 from tallyard.kafka.connection import Connection
-from tallyard.kafka.inputs import registry_of
 from tallyard.kafka.reader import Message, open_topic
-from tallyard.model.commands import AnyCommand
+from tallyard.kafka.writer_schemas import WriterSchemas
+from tallyard.model.commands import AnyCommand, UnknownCommand
 
 
 class Published(NamedTuple):
     partition: int
     offset: int
-    command: AnyCommand
+    command: AnyCommand | UnknownCommand
 
 
-def read_command(message: Message, registry: Registry | None) -> AnyCommand:
+def read_command(message: Message, schemas: SchemaSource | None) -> AnyCommand | UnknownCommand:
     try:
-        return decode_command(message.value or b"", registry)
-    except TallyardError as error:
-        raise TallyardError(
+        return decode_command(message.value or b"", schemas)
+    except Unreadable as error:
+        raise Unreadable(
             f"{message.topic} partition {message.partition} offset {message.offset}: {error}"
         ) from None
 
 
 async def published(kafka: Connection) -> AsyncGenerator[Published]:
     """Every retained command that was committed when the call began."""
-    registry = registry_of(kafka)
+    schemas = WriterSchemas(kafka)
     async with open_topic(kafka, "commands") as topic:
         async for batch in topic.batches(await topic.starts(), await topic.ends()):
             for message in batch:
-                yield Published(message.partition, message.offset, read_command(message, registry))
+                yield Published(message.partition, message.offset, read_command(message, schemas))

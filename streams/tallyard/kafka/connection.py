@@ -5,19 +5,25 @@ import logging
 import os
 import re
 import ssl
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
+from tallyard.cancelling import uninterrupted
 from tallyard.errors import TallyardError
 from tallyard.model.values import excerpt
 
 DEFAULT_BROKERS = "127.0.0.1:9092"
 DEFAULT_PREFIX = "tallyard"
 SASL_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+FROM = "from."
+"""Begins the kind of a sender's topic. Its name follows."""
+_LONGEST_TOPIC = 249
+_RETRIES = 8
+_Result = TypeVar("_Result")
 CONNECT_SECONDS = 15
 STALL_SECONDS = 60
 """How long a request may go unanswered, retries included; aiokafka itself retries for ever."""
@@ -52,6 +58,8 @@ class Connection:
     sasl_password: str | None = field(default=None, repr=False)
     sasl_password_file: Path | None = None
     schema_registry: str | None = field(default=None, repr=False)
+    sender: str | None = None
+    """Send on this sender's topic. A login that may write only one such topic need not say."""
 
     def __post_init__(self) -> None:
         self.addresses()
@@ -60,6 +68,8 @@ class Connection:
                 f"--prefix: {excerpt(self.prefix)} cannot name topics; "
                 "use 1 to 200 letters, digits, dots, dashes or underscores"
             )
+        if self.sender is not None:
+            self.sender_topic(self.sender)
         if self.sasl_mechanism.upper() not in SASL_MECHANISMS:
             raise TallyardError(f"--sasl-mechanism: give one of {', '.join(SASL_MECHANISMS)}")
         if self.key_file and not self.cert_file:
@@ -79,6 +89,15 @@ class Connection:
 
     def topic(self, kind: str) -> str:
         return f"{self.prefix}.{kind}"
+
+    def sender_topic(self, name: str) -> str:
+        topic = self.topic(FROM + name)
+        if not _PREFIX.fullmatch(name) or len(topic) > _LONGEST_TOPIC:
+            raise TallyardError(
+                f"sender {excerpt(name)} cannot name a topic; use letters, digits, dots, dashes "
+                f"or underscores, and at most {min(200, _LONGEST_TOPIC - len(self.topic(FROM)))}"
+            )
+        return topic
 
     @property
     def group(self) -> str:
@@ -144,9 +163,7 @@ class Connection:
             with self.explained():
                 yield client
         finally:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(CONNECT_SECONDS):
-                    await (client.stop() if hasattr(client, "stop") else client.close())
+            await close_client(client)
 
     async def start(self, client: Any) -> None:
         from aiokafka.errors import KafkaConnectionError
@@ -205,6 +222,32 @@ class Connection:
             f"{self.brokers} hung up; if it is Kafka, check that the TLS and SASL options "
             "match its listener"
         )
+
+
+async def close_client(client: Any) -> None:
+    """An aiokafka consumer or admin client."""
+
+    async def close() -> None:
+        # A consumer may raise the cancel of one of its own tasks, and leave its connections open.
+        for step in filter(None, [getattr(client, "stop", None), client._client.close]):
+            with suppress(TimeoutError, asyncio.CancelledError):
+                async with asyncio.timeout(CONNECT_SECONDS):
+                    await step()
+
+    await uninterrupted(close())
+
+
+async def retried(work: Callable[[], Awaitable[_Result]]) -> _Result:
+    """Does it again if a broker went away meanwhile; not if Kafka could not be reached at all."""
+    for _ in range(_RETRIES):
+        try:
+            return await work()
+        except KafkaUnavailable as error:
+            if error.__cause__ is None:
+                raise
+            logging.getLogger(__name__).warning("%s; trying again", error)
+        await asyncio.sleep(1)
+    return await work()
 
 
 _HUNG_UP = (ssl.SSLError, ConnectionResetError)

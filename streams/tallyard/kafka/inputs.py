@@ -1,15 +1,16 @@
 """How a message of an input topic becomes an event. Workers and the audit share this."""
 
-from collections.abc import AsyncGenerator
-from typing import NamedTuple
-
-from tallyard.formats.confluent import Registry
+from tallyard.errors import TallyardError
 from tallyard.formats.events import read_event
-from tallyard.kafka.connection import Connection
-from tallyard.kafka.reader import Message, open_topic
-from tallyard.kafka.topics import partition_of
-from tallyard.model.events import INPUT_TOPICS, InputEvent, Invalid, topic_of
+from tallyard.formats.json_form import to_json
+from tallyard.formats.wire import SchemaSource
+from tallyard.kafka.connection import FROM
+from tallyard.kafka.network.record_batches import UNREADABLE_BATCH
+from tallyard.kafka.reader import Message
+from tallyard.kafka.topics import sender_of
+from tallyard.model.events import InputEvent, Invalid, JournalEvent, set_sender, topic_of
 from tallyard.model.record import Source
+from tallyard.model.values import MAX_EVENT_BYTES, excerpt
 
 ORIGIN = "tallyard-origin"
 """Header, `PARTITION:OFFSET`: a worker passed this message on from there, on the same topic."""
@@ -17,32 +18,62 @@ AFTER = "tallyard-after"
 """Header, `KIND:OFFSET`: take this message after that one, of the same partition number."""
 
 
-class Input(NamedTuple):
-    kind: str
-    partition: int
-    offset: int
-    event: InputEvent | Invalid
-    source: Source
-    """What the journal says that it came from; for a copy that was passed on, its origin."""
-    misplaced: bool
-    """Its pool lives on another partition, so a copy is journalled instead of it."""
-
-
-def registry_of(kafka: Connection) -> Registry | None:
-    return Registry(kafka.schema_registry) if kafka.schema_registry else None
-
-
-def read_input(kind: str, value: bytes | None, registry: Registry | None) -> InputEvent | Invalid:
+def read_input(
+    kind: str, value: bytes | None, schemas: SchemaSource | None
+) -> InputEvent | Invalid:
     """An event counts only on its own topic, or else rights to the topics would mean nothing."""
-    event = read_event(value, registry)
-    if isinstance(event, Invalid) or topic_of(event) == kind:
-        return event
-    tag = event.__struct_config__.tag
-    return Invalid(
-        pool=event.pool,
-        reason=f"type: `{tag}` belongs on the {topic_of(event)} topic, not on {kind}",
-        claim=getattr(event, "claim", None),
-    )
+    event = _read(value, schemas)
+    if kind.startswith(FROM):
+        set_sender(event, sender_of(kind))  # The engine refuses what a sender may not send.
+    elif not isinstance(event, Invalid) and topic_of(event) != kind:
+        tag = event.__struct_config__.tag
+        return Invalid(
+            pool=event.pool,
+            sender=event.sender,
+            reason=f"type: `{tag}` belongs on the {topic_of(event)} topic, not on {kind}",
+            claim=getattr(event, "claim", None),
+        )
+    return event
+
+
+def _read(value: bytes | None, schemas: SchemaSource | None) -> InputEvent | Invalid:
+    if not value:
+        return Invalid(reason="the record's value is null or empty; give an event in JSON or Avro")
+    try:
+        event = read_event(value, schemas)
+    except TallyardError:
+        raise
+    except Exception as error:  # A bug in a reader must not stop the partition for ever.
+        return Invalid(reason=internal_error(error))
+    if isinstance(event, Invalid) and value.startswith(UNREADABLE_BATCH):
+        return Invalid(reason=value[:200].partition(b"\n")[0].decode(errors="replace"))
+    return event
+
+
+def is_oversized(value: bytes | None) -> bool:
+    return len(value or b"") > MAX_EVENT_BYTES
+
+
+def to_carry(event: JournalEvent, value: bytes | None) -> bytes:
+    """What is passed on, or held, for a value that reads as `event`: mostly the value itself.
+
+    An oversized one may not fit in a message. Its stand-in has all that the reject needs, and
+    spaces up to one byte too many, so that any version rejects it in the same pool.
+    """
+    if not (isinstance(event, Invalid) and is_oversized(value)):
+        return value or b""
+    names = ("pool", "time", "id", "sender", "claim")
+    fields = {name: given for name in names if (given := getattr(event, name)) is not None}
+    text = to_json(fields)
+    if declined := event.declines:
+        more = {name: getattr(declined, name) for name in ("framework", "offers", "refuse_ms")}
+        whole = to_json({"type": "accept"} | fields | more)
+        text = text if is_oversized(whole) else whole
+    return text.ljust(MAX_EVENT_BYTES + 1)
+
+
+def internal_error(error: Exception) -> str:
+    return f"internal error, please report it: {excerpt(repr(error))}"
 
 
 def pointer(message: Message, header: str) -> tuple[str, int] | None:
@@ -55,20 +86,15 @@ def pointer(message: Message, header: str) -> tuple[str, int] | None:
     return None
 
 
-def source_of(message: Message) -> Source:
+def origin_of(message: Message) -> Source:
+    """Where it was passed on from, by its own word; or else where it is."""
     if message.headers and (origin := pointer(message, ORIGIN)) and origin[0].isdigit():
         return message.topic, int(origin[0]), origin[1]
     return message.topic, message.partition, message.offset
 
 
-async def inputs(kafka: Connection) -> AsyncGenerator[Input]:
-    """Every retained input, topic by topic; each partition's in order."""
-    registry = registry_of(kafka)
-    for kind in INPUT_TOPICS:
-        async with open_topic(kafka, kind) as topic:
-            async for batch in topic.batches(await topic.starts(), await topic.ends()):
-                for message in batch:
-                    event = read_input(kind, message.value, registry)
-                    misplaced = partition_of(event.pool, topic.partitions) != message.partition
-                    source = source_of(message)
-                    yield Input(kind, message.partition, message.offset, event, source, misplaced)
+def source_of(kind: str, message: Message) -> Source:
+    """What the journal says that it came from. A sender's word counts for nothing there."""
+    if message.headers and not kind.startswith(FROM):
+        return origin_of(message)
+    return message.topic, message.partition, message.offset

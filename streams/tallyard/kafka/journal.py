@@ -13,7 +13,7 @@ from tallyard.kafka.connection import Connection
 from tallyard.kafka.reader import Message, TopicReader, open_topic
 from tallyard.kafka.topics import partition_of
 from tallyard.ledger.ledger import Ledger
-from tallyard.ledger.snapshot import load
+from tallyard.ledger.restore import advance, restore
 from tallyard.model.record import Record, chain_hash
 from tallyard.model.values import excerpt
 
@@ -30,9 +30,13 @@ class Entry(NamedTuple):
 class Restored(NamedTuple):
     """A partition's newest good snapshot, opened; empty and at offset 0 if there is none."""
 
-    journal_offset: int
-    offsets: dict[str, int]
+    saved: Snapshot
+    """Without its ledgers."""
     ledgers: dict[str, Ledger]
+
+    @property
+    def journal_offset(self) -> int:
+        return self.saved.journal_offset
 
 
 async def read_entries(
@@ -114,30 +118,32 @@ async def read_snapshots(snapshots: TopicReader, partition: int) -> AsyncGenerat
         chunks = []
 
 
-async def restore(snapshots: TopicReader, partition: int, pool: str | None = None) -> Restored:
+async def open_newest_snapshot(
+    snapshots: TopicReader, partition: int, pool: str | None = None
+) -> Restored:
     """With `pool`, opens only that ledger."""
     async with aclosing(read_snapshots(snapshots, partition)) as found:
-        async for at, offsets, dumps in found:
+        async for saved in found:
             try:
-                ledgers = {name: load(dump) for name, dump in dumps.items() if pool in (None, name)}
+                ledgers = restore(
+                    one for name, one in saved.ledgers.items() if pool in (None, name)
+                )
             except TallyardError as error:
                 log.warning("skipping a snapshot of partition %d: %s", partition, error)
             else:
-                return Restored(at, offsets, ledgers)
-    return Restored(0, {}, {})
+                return Restored(saved._replace(ledgers={}), ledgers)
+    return Restored(Snapshot(0, {}, {}), {})
 
 
 def apply_round(ledgers: dict[str, Ledger], record: Record) -> None:
     """Refuses a round that does not follow from the one before."""
-    if record.pool not in ledgers:
-        ledgers[record.pool] = Ledger(record.pool)
-    ledger = ledgers[record.pool]
+    ledger = ledgers.get(record.pool) or Ledger(record.pool)
     if record.seq != ledger.round_seq + 1 or record.hash != chain_hash(ledger.hash, record):
         raise Damaged(
             f"in the journal, round {record.seq} of pool {excerpt(record.pool)} does not follow "
             f"from round {ledger.round_seq}; `tallyard audit` says more"
         )
-    ledger.replay(record)
+    advance(ledgers, record)
 
 
 async def current_ledgers(kafka: Connection, pool: str | None = None) -> dict[str, Ledger]:
@@ -163,7 +169,7 @@ async def track_ledgers(
     async with open_topic(kafka, "snapshots") as snapshots:
         count = snapshots.partitions
         for number in range(count) if pool is None else [partition_of(pool, count)]:
-            restored = await restore(snapshots, number, pool)
+            restored = await open_newest_snapshot(snapshots, number, pool)
             starts[number] = restored.journal_offset
             ledgers.update(restored.ledgers)
     for following in (False, True)[: 1 + follow]:

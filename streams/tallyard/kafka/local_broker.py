@@ -1,8 +1,9 @@
-"""A one-node Apache Kafka on loopback, from the official jars."""
+"""One node of Apache Kafka on loopback, from the official jars."""
 
 import base64
 import fcntl
 import os
+import random
 import re
 import shutil
 import socket
@@ -12,6 +13,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Self
 
@@ -68,9 +70,28 @@ class BrokerMissing(TallyardError):
     """This machine cannot run Kafka; the message says what to install."""
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return int(server.getsockname()[1])
+def free_port(in_a_row: int = 1) -> int:
+    """Below the ephemeral range, where any new connection could take it before its server does."""
+    for port in random.sample(range(10_000, 20_000), 100):
+        with suppress(OSError):
+            for each in range(port, port + in_a_row):
+                _reserve(each)
+            return port
+    raise TallyardError("found no free port on 127.0.0.1 between 10000 and 20000")
+
+
+def _reserve(port: int) -> None:
+    """Leaves it in TIME_WAIT: for a minute a server can bind it, but `free_port` passes it over."""
+    with socket.socket() as server:
+        server.bind(address := ("127.0.0.1", port))
+        server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        server.listen()
+        with socket.create_connection(address):
+            server.accept()[0].close()
+
+
+def new_cluster_id() -> str:
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
 
 
 def find_java() -> str:
@@ -140,13 +161,15 @@ class LocalBroker:
         port: int = 0,
         settings: Mapping[str, str] | None = None,
         format_arguments: Sequence[str] = (),
+        cluster_id: str | None = None,
     ) -> None:
         self.directory = directory.resolve()
         self.port = port or free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.log = self.directory / "broker.log"
         self.process: subprocess.Popen[bytes] | None = None
-        self._settings = settings or {}
+        self.settings = settings or {}
+        self._cluster_id = cluster_id or new_cluster_id()
         self._format_arguments = format_arguments
 
     def __enter__(self) -> Self:
@@ -158,6 +181,10 @@ class LocalBroker:
 
     def start(self) -> None:
         """Returns once the broker takes connections."""
+        self.launch()
+        self.wait_until_ready()
+
+    def launch(self) -> None:
         heap = os.environ.get("KAFKA_HEAP_OPTS", "-Xms128m -Xmx512m").split()
         java = [find_java(), *heap, *_JVM_OPTIONS, "-cp", f"{find_jars()}/*"]
         try:
@@ -178,6 +205,9 @@ class LocalBroker:
                 stderr=log,
                 start_new_session=True,
             )
+
+    def wait_until_ready(self) -> None:
+        assert self.process is not None
         try:
             self._wait_until_ready(self.process)
         except BaseException:
@@ -221,15 +251,14 @@ class LocalBroker:
             "controller.quorum.voters": f"1@{controller}",
             "log.dirs": str(self.directory / "data"),
         }
-        for name, value in self._settings.items():
+        for name, value in self.settings.items():
             settings[name] = value.replace("{default}", settings.get(name, ""))
         path = self.directory / "server.properties"
         path.write_text("".join(f"{name}={_escaped(value)}\n" for name, value in settings.items()))
         return str(path)
 
     def _format(self, java: list[str], properties: str) -> None:
-        cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-        command = [*java, "kafka.tools.StorageTool", "format", f"--cluster-id={cluster}"]
+        command = [*java, "kafka.tools.StorageTool", "format", f"--cluster-id={self._cluster_id}"]
         command += ["--config", properties, *self._format_arguments]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if done.returncode:

@@ -14,9 +14,9 @@ from typing import NamedTuple
 from tallyard.errors import TallyardError
 from tallyard.formats.wire import layout_of
 from tallyard.kafka.connection import Connection
-from tallyard.kafka.inputs import registry_of
 from tallyard.kafka.reader import Message
 from tallyard.kafka.sender import Outgoing, Sender
+from tallyard.kafka.writer_schemas import WriterSchemas
 
 PATIENCE_SECONDS = 60
 """With claims outstanding and no answer for so long, the run is given up."""
@@ -42,7 +42,7 @@ class Outcome(NamedTuple):
 class OpenLoop:
     def __init__(self, kafka: Connection, sender: Sender, answers: AsyncIterator[list[Message]]):
         """`answers` follows the commands topic. Claims' names must be new to it."""
-        self._sender, self._answers, self._registry = sender, answers, registry_of(kafka)
+        self._sender, self._answers, self._schemas = sender, answers, WriterSchemas(kafka)
         self._due: dict[str, float] = {}
         self._sent, self._sending = 0, False
 
@@ -109,5 +109,5 @@ class OpenLoop:
 
     def _claim_of(self, message: Message) -> str:
         value = message.value or b""
-        layout, start = layout_of(value, self._registry)
+        layout, start = layout_of(value, self._schemas)
         return str(layout.read(value, start).get("claim"))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tallyard.kubernetes.pod_view import Container, Pod
+from tallyard.kubernetes.pod_view import Container, ContainerStatus, Pod, PodStatus
 from tallyard.kubernetes.views import Amount
 from tallyard.model.quantities import MAX_QUOTA, UNIT, parse_amount
 from tallyard.model.resources import Amounts
@@ -52,6 +52,9 @@ def effective_requests(pod: Pod) -> Amounts:
         if name.startswith("hugepages-") or (_is_pod_level(name) and name not in total):
             total[name] = limit
     requests = read_amounts(pod.spec.resources.requests)
+    if requests:
+        held = _while_resizing(requests, pod.status, pod)
+        requests = {name: held.get(name, amount) for name, amount in requests.items()}
     total |= {name: amount for name, amount in requests.items() if _is_pod_level(name)}
     return rounded(_sum(total, read_amounts(pod.spec.overhead))) | {"pods": UNIT}
 
@@ -64,9 +67,13 @@ def _requests(container: Container, pod: Pod) -> Amounts:
     is_sidecar = container.restart_policy == "Always"
     statuses = pod.status.container_statuses + is_sidecar * pod.status.init_container_statuses
     status = next((each for each in statuses if each.name == container.name), None)
-    if status is None or status.resources is None:
+    return asked if status is None else _while_resizing(asked, status, pod)
+
+
+def _while_resizing(asked: Amounts, status: ContainerStatus | PodStatus, pod: Pod) -> Amounts:
+    """A container, or a pod with requests of its own, holds the larger of its old and new sizes."""
+    if status.resources is None:
         return asked
-    # While it is being resized, a container holds the larger of its old and new sizes.
     held = _most(read_amounts(status.resources.requests), read_amounts(status.allocated_resources))
     reasons = [each.reason for each in pod.status.conditions if each.type == "PodResizePending"]
     return held if "Infeasible" in reasons else _most(asked, held)

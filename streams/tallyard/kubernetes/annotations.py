@@ -9,6 +9,7 @@ from tallyard.kubernetes.views import Metadata
 from tallyard.model.values import excerpt
 
 ROLE = "tallyard.io/role"
+ROLES = "tallyard.io/roles"
 TIER = "tallyard.io/tier"
 LINKS = "tallyard.io/links"
 THROTTLEABLE = "tallyard.io/throttleable"
@@ -23,26 +24,13 @@ log = logging.getLogger("tallyard.kubernetes")
 
 
 def claim_settings(metadata: Metadata) -> Object:
-    """The fields of a claim that a pod's labels and annotations set. Raises ValueError."""
+    """A claim's tier, links and `throttleable`, as a pod sets them. Raises ValueError."""
     said = metadata.labels | metadata.annotations
-    namespace = metadata.namespace or "default"
-    settings: Object = {
-        "role": said.get(ROLE, namespace),
+    return {
         "tier": _one_of(said, TIER, "firm", "lent", "scavenged"),
         "links": _one_of(said, LINKS, "prefer", "best"),
         "throttleable": _one_of(said, THROTTLEABLE, "true", "false") == "true",
     }
-    if GANG in said or GANG_SIZE in said:
-        size = said.get(GANG_SIZE, "")
-        if not said.get(GANG) or not size.isdecimal() or len(size) > 9:
-            raise ValueError(f"a gang needs both {GANG}, a name, and {GANG_SIZE}, a number")
-        settings["gang"] = {
-            "name": f"{namespace}/{said[GANG]}",
-            "size": int(size),
-            "same": said.get(GANG_SAME),
-            "gather": said.get(GANG_GATHER, "").replace(",", " ").split(),
-        }
-    return settings
 
 
 def json_map(metadata: Metadata, annotation: str) -> dict[str, Any]:

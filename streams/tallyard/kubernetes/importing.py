@@ -1,21 +1,28 @@
 """Files of Kubernetes objects as events."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
+
+from msgspec.structs import replace
 
 from tallyard.errors import TallyardError
 from tallyard.formats.text import Path, name_of
-from tallyard.kubernetes import workloads
-from tallyard.kubernetes.admission import admit_node, admit_pod, as_v1
 from tallyard.kubernetes.amounts import COUNTED
 from tallyard.kubernetes.annotations import log
 from tallyard.kubernetes.cluster import Cluster, Object, dig, key_of
-from tallyard.kubernetes.dra import allocation_event, class_event, slice_event
-from tallyard.kubernetes.manifests import read_objects
+from tallyard.kubernetes.devices.cards import cards_of
+from tallyard.kubernetes.devices.claims import allocation_event
+from tallyard.kubernetes.devices.slices import class_event, slice_event
+from tallyard.kubernetes.files import workloads
+from tallyard.kubernetes.files.admission import admit_node, admit_pod, as_v1
+from tallyard.kubernetes.files.manifests import read_objects
 from tallyard.kubernetes.nodes import node_event, too_many_to_number
-from tallyard.kubernetes.pods import claim_event
+from tallyard.kubernetes.pods.claim import claim_event
+from tallyard.kubernetes.pods.membership import BUDGET, Membership, budget_event
+from tallyard.kubernetes.pods.task_minimums import TaskMinimums
 from tallyard.kubernetes.views import Named, Untranslatable, view
-from tallyard.model.events import InputEvent
+from tallyard.model.events import Claim, InputEvent
 from tallyard.model.values import MAX_DEVICES, excerpt
 
 _KINDS_BY_GROUP = {
@@ -23,8 +30,19 @@ _KINDS_BY_GROUP = {
     "apps": ("Deployment", "ReplicaSet", "StatefulSet"),
     "batch": ("Job",),
     "node.k8s.io": ("RuntimeClass",),
-    "resource.k8s.io": ("DeviceClass", "ResourceClaim", "ResourceClaimTemplate", "ResourceSlice"),
-    "scheduling.k8s.io": ("PriorityClass",),
+    "policy": (BUDGET,),
+    "resource.k8s.io": (
+        "DeviceClass",
+        "ResourceClaim",
+        "ResourceClaimTemplate",
+        "ResourceSlice",
+        "DeviceTaintRule",
+    ),
+    "scheduling.k8s.io": ("PodGroup", "PriorityClass"),
+    "scheduling.sigs.k8s.io": ("PodGroup",),
+    "scheduling.volcano.sh": ("PodGroup",),
+    "scheduling.x-k8s.io": ("PodGroup",),
+    "storage.k8s.io": ("CSIDriver", "CSINode", "CSIStorageCapacity", "StorageClass"),
 }
 
 
@@ -36,7 +54,7 @@ def import_files(paths: Iterable[Path], pool: str = "default") -> list[InputEven
         names.append(name_of(path))
         for found in read_objects(path):
             if _is_known(found):
-                _add(as_v1(found), cluster, name_of(path))
+                _add(_with_group(as_v1(found)), cluster, name_of(path))
             else:
                 skipped.add(excerpt(found["kind"]))
     if skipped:
@@ -52,6 +70,12 @@ def _is_known(found: Object) -> bool:
     version = found.get("apiVersion")
     groups = [str(version).rpartition("/")[0]] if version else _KINDS_BY_GROUP
     return any(found["kind"] in _KINDS_BY_GROUP.get(group, ()) for group in groups)
+
+
+def _with_group(found: Object) -> Object:
+    """Several projects have a PodGroup."""
+    group = str(found.get("apiVersion")).rpartition("/")[0]
+    return found | {"kind": f"PodGroup.{group}"} if found["kind"] == "PodGroup" else found
 
 
 def _add(found: Object, cluster: Cluster, where: str) -> None:
@@ -84,12 +108,41 @@ def events_of(cluster: Cluster, pool: str = "default") -> list[InputEvent]:
             MAX_DEVICES, excerpt(name), excerpt(name + COUNTED),
         )  # fmt: skip
     events: list[InputEvent] = [class_event(each, pool) for each in cluster.all("DeviceClass")]
-    events += [node_event(admit_node(each), pool, cluster.counted) for each in nodes]
+    ups = [node_event(admit_node(each), cluster, pool) for each in nodes]
+    events += [*ups, *filter(None, map(cards_of, ups))]
     events += [slice_event(each, cluster, pool) for each in cluster.all("ResourceSlice")]
     allocations = (allocation_event(each, pool) for each in cluster.all("ResourceClaim"))
     events += [allocation for allocation in allocations if not allocation.gone]
     pods = sorted((admit_pod(each, cluster) for each in cluster.all("Pod")), key=_queue_order)
-    return events + list(filter(None, (claim_event(pod, cluster, pool) for pod in pods)))
+    events += [budget_event(each, pool) for each in cluster.all(BUDGET)]
+    claims = [(pod, claim) for pod in pods if (claim := claim_event(pod, cluster, pool))]
+    membership = Membership(cluster)
+    for found in (*cluster.all(BUDGET), *(pod for pod, _ in claims)):
+        membership.notice(found["kind"], None, found)
+    # Nobody is there to answer a prebind.
+    return events + [
+        replace(claim, groups=membership.groups_of(pod), prebind=False, prebind_timeout_ms=None)
+        for pod, claim in _required_tasks_first(claims, cluster)
+    ]
+
+
+def _required_tasks_first(
+    claims: list[tuple[Object, Claim]], cluster: Cluster
+) -> list[tuple[Object, Claim]]:
+    """A pod that a bridge would hold back comes last, and is blocked if its gang lacks a task."""
+    minimums, first, last = TaskMinimums(cluster), [], []
+    for pod, _ in claims:
+        minimums.notice("Pod", None, pod)
+    for pod, claim in claims:
+        if not claim.blocked and (reason := minimums.why_held(pod)):
+            last.append((pod, claim, reason))
+        else:
+            first.append((pod, claim))
+    present = Counter(claim.gang.name for _, claim in first if claim.gang)
+    for pod, claim, reason in last:
+        is_whole = claim.gang and present[claim.gang.name] >= claim.gang.size
+        first.append((pod, claim if is_whole else replace(claim, gang=None, blocked=reason)))
+    return first
 
 
 def _queue_order(pod: Object) -> tuple[object, ...]:

@@ -5,7 +5,9 @@ from msgspec import field
 
 from tallyard.kubernetes.amounts import as_quantities, read_amounts, renamed, rounded
 from tallyard.kubernetes.annotations import TOPOLOGY, json_map, log
-from tallyard.kubernetes.cluster import Object
+from tallyard.kubernetes.cluster import Cluster, Object
+from tallyard.kubernetes.storage.static import static_limits
+from tallyard.kubernetes.storage.volumes import volume_limits
 from tallyard.kubernetes.views import Amount, Named, Untranslatable, View, checked, view
 from tallyard.model.events import NodeUp
 from tallyard.model.quantities import MAX_AMOUNT, UNIT
@@ -37,9 +39,7 @@ class _Node(Named, frozen=True):
 _CORDON = _Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 
 
-def node_event(
-    found: Object, pool: str = "default", counted: frozenset[str] = frozenset()
-) -> NodeUp:
+def node_event(found: Object, cluster: Cluster, pool: str = "default") -> NodeUp:
     """A cordon becomes its taint, since a pod can tolerate it. Raises Untranslatable."""
     node = view(found, _Node, "Node")
     name = node.metadata.name
@@ -48,9 +48,13 @@ def node_event(
         fields = {
             "pool": pool,
             "node": name,
-            "resources": as_quantities(_within_limits(name, renamed(_amounts(node), counted))),
+            "resources": as_quantities(
+                _within_limits(name, renamed(_amounts(node), cluster.counted))
+            ),
             "labels": dict(sorted(node.metadata.labels.items())),
             "taints": msgspec.to_builtins(list(dict.fromkeys(taints))),
+            "volume_limits": volume_limits(cluster.get("CSINode", name))
+            | static_limits(name, node.metadata.labels, cluster),
         }
         plain = checked(NodeUp, fields)
     except ValueError as error:
@@ -89,5 +93,10 @@ def _within_limits(node: str, amounts: Amounts) -> Amounts:
         devices_left -= kept[name] if is_device_name(name) else 0
         if kept[name] < amount:
             most = kept[name] // UNIT
-            log.warning("Node %s: using only %d of %s", excerpt(node), most, excerpt(name))
+            log.warning(
+                "Node %s: using only %d of %s, which is the most that Tallyard can count",
+                excerpt(node),
+                most,
+                excerpt(name),
+            )
     return kept

@@ -4,7 +4,15 @@ from typing import Any
 
 from msgspec import field
 
-from tallyard.kubernetes.views import Amount, Labels, LabelSelector, Named, NodeSelector, View
+from tallyard.kubernetes.views import (
+    Amount,
+    Labels,
+    LabelSelector,
+    Named,
+    NodeSelector,
+    Toleration,
+    View,
+)
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
@@ -26,13 +34,8 @@ class Container(View, frozen=True):
     resources: Requirements = Requirements()
     ports: tuple[Port, ...] = ()
     restart_policy: str = ""
-
-
-class Toleration(View, frozen=True):
-    key: str = ""
-    operator: str = "Equal"
-    value: str = ""
-    effect: str = ""
+    restart_policy_rules: tuple[dict[str, Any], ...] = ()
+    volume_mounts: tuple[dict[str, Any], ...] = ()
 
 
 class NodeAffinity(View, frozen=True):
@@ -44,6 +47,8 @@ class PodTerm(View, frozen=True):
     label_selector: LabelSelector | None = None
     namespaces: tuple[str, ...] = ()
     namespace_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
 
 
 class PodAffinity(View, frozen=True):
@@ -59,6 +64,12 @@ class Affinity(View, frozen=True):
 class Spread(View, frozen=True):
     topology_key: str = ""
     when_unsatisfiable: str = "DoNotSchedule"
+    label_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    max_skew: int = 1
+    min_domains: int = 1
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
 
 
 class Gate(View, frozen=True):
@@ -69,6 +80,10 @@ class ClaimReference(View, frozen=True):
     name: str
     resource_claim_name: str = ""
     resource_claim_template_name: str = ""
+
+
+class SchedulingGroup(View, frozen=True):
+    pod_group_name: str = ""
 
 
 class PodSpec(View, frozen=True):
@@ -88,6 +103,10 @@ class PodSpec(View, frozen=True):
     priority: int | None = None
     priority_class_name: str = ""
     runtime_class_name: str = ""
+    preemption_policy: str = ""
+    active_deadline_seconds: int | None = None
+    host_users: bool = True
+    scheduling_group: SchedulingGroup = SchedulingGroup()
 
 
 class ContainerStatus(View, frozen=True):
@@ -102,11 +121,23 @@ class Condition(View, frozen=True):
     reason: str = ""
 
 
+class RequestMapping(View, frozen=True):
+    resource_name: str = ""
+
+
+class ExtendedClaimStatus(View, frozen=True):
+    resource_claim_name: str = ""
+    request_mappings: tuple[RequestMapping, ...] = ()
+
+
 class PodStatus(View, frozen=True):
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resource_claim_statuses: tuple[ClaimReference, ...] = ()
+    extended_resource_claim_status: ExtendedClaimStatus = ExtendedClaimStatus()
+    resources: Requirements | None = None
+    allocated_resources: dict[str, Amount] = field(default_factory=dict)
 
 
 class Pod(Named, frozen=True):
@@ -116,6 +147,10 @@ class Pod(Named, frozen=True):
     @property
     def namespace(self) -> str:
         return self.metadata.namespace or "default"
+
+    @property
+    def claim_name(self) -> str:
+        return f"{self.namespace}/{self.metadata.name}"
 
 
 class MustWait(Exception):

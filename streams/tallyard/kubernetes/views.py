@@ -1,5 +1,6 @@
 """Typed views of the fields that scheduling reads. Other fields are skipped."""
 
+from collections.abc import Iterable
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -14,6 +15,8 @@ from tallyard.model.values import excerpt
 
 Amount = str | int | float
 Labels = dict[str, str]
+Terms = list[list[Object]]
+"""A node selector in the form of a claim's `affinity`."""
 
 _View = TypeVar("_View")
 _Event = TypeVar("_Event", bound=Event)
@@ -67,8 +70,7 @@ class Term(View, frozen=True):
 class NodeSelector(View, frozen=True):
     node_selector_terms: tuple[Term, ...] = ()
 
-    def to_json(self) -> list[list[Object]]:
-        """In the form of a claim's `affinity`."""
+    def to_json(self) -> Terms:
         return [
             [msgspec.to_builtins(part) for part in term.match_expressions]
             + [msgspec.to_builtins(part) | {"field": True} for part in term.match_fields]
@@ -80,13 +82,39 @@ class LabelSelector(View, frozen=True):
     match_labels: Labels = field(default_factory=dict)
     match_expressions: tuple[Expression, ...] = ()
 
-    def matches(self, labels: Labels) -> bool:
-        return self.match_labels.items() <= labels.items() and all(
-            (part.key in labels) == (part.operator == "Exists")
-            if part.operator in ("Exists", "DoesNotExist")
-            else (labels.get(part.key) in part.values) == (part.operator == "In")
-            for part in self.match_expressions
+    def expressions(self) -> tuple[Expression, ...]:
+        equal = (
+            Expression(key, "In", (value,)) for key, value in sorted(self.match_labels.items())
         )
+        return (*equal, *self.match_expressions)
+
+    def to_json(self) -> list[Object]:
+        """As one term of a node selector."""
+        return [msgspec.to_builtins(part) for part in self.expressions()]
+
+    def matches(self, labels: Labels) -> bool:
+        return all_match(self.expressions(), labels)
+
+
+def all_match(parts: tuple[Expression, ...], labels: Labels) -> bool:
+    return all(
+        (part.key in labels) == (part.operator == "Exists")
+        if part.operator in ("Exists", "DoesNotExist")
+        else (labels.get(part.key) in part.values) == (part.operator == "In")
+        for part in parts
+    )
+
+
+class Toleration(View, frozen=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+
+def by_name(nodes: Iterable[str], operator: str = "In") -> list[Object]:
+    """A term of a node selector."""
+    return [{"key": "metadata.name", "operator": operator, "values": sorted(nodes), "field": True}]
 
 
 def view(found: Object, shape: type[_View], kind: str) -> _View:

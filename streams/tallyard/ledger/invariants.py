@@ -1,10 +1,13 @@
 """What must hold of any ledger and any command, whichever policy decided it."""
 
+from collections import Counter
+
 from tallyard.errors import TallyardError
 from tallyard.ledger import accounts
 from tallyard.ledger.claim import ClaimState, physical
 from tallyard.ledger.ledger import Ledger
 from tallyard.ledger.node import Node
+from tallyard.ledger.senders import sender_problem
 from tallyard.model.commands import (
     AnyCommand,
     Bind,
@@ -16,7 +19,7 @@ from tallyard.model.commands import (
 )
 from tallyard.model.quantities import UNIT
 from tallyard.model.record import Record
-from tallyard.model.resources import NOTHING, Amounts, Resources, add_amounts, fits_in
+from tallyard.model.resources import Amounts, Resources, add_amounts, fits_in
 from tallyard.model.values import excerpt
 
 REVOKED_FOR_OTHERS = ("guarantee", "fairness", "priority", "qos")
@@ -35,23 +38,27 @@ def replay_checked(ledger: Ledger, record: Record) -> None:
         for step in ledger.replay_steps(record):
             if isinstance(step, Command):
                 check_command(ledger, step)
+            elif step.sender is not None and (problem := sender_problem(ledger, step)):
+                raise Breach(f"it takes an event that is not allowed: {problem}")
     except LookupError as error:
         raise Breach(f"it names something that the ledger does not have: {error}") from None
 
 
 def check_ledger(ledger: Ledger) -> None:
     """Counts every sum again from the claims, and compares."""
-    outside: Amounts = {}
     totals: Amounts = {}
     for node in ledger.nodes.values():
         _check_node(ledger, node)
         add_amounts(totals, node.spec.resources.items)
-        if not node.drained:
-            firm = [c.placed.resources for c in node.claims.values() if c.placed.tier == "firm"]
-            add_amounts(outside, (Resources.of(node.usable) - sum(firm, NOTHING)).items)
     _require(_same(totals, ledger.totals), "the pool's totals are not the sum of its nodes")
-    _require(_same(outside, ledger.outside_firm.total()), "firm use is miscounted")
+    revocable = sum(claim.revocable for claim in ledger.claims.values())
+    _require(revocable == ledger.revocable, "the revocable claims are miscounted")
     _check_roles(ledger)
+    by_sender = Counter(filter(None, (claim.spec.sender for claim in ledger.waiting.values())))
+    _require(by_sender == ledger.waiting_of, "senders' waiting claims are miscounted")
+    tasks = [task for job in ledger.jobs.values() for task in job.tasks.values()]
+    members = {name: task for task in tasks for name in (*task.live, *task.ended)}
+    _require(members == ledger.task_of, "a job has lost a member")
     for name, claim in ledger.claims.items():
         waits = claim.grant is None
         _require(waits == (name in ledger.waiting), f"claim {excerpt(name)} is lost")
@@ -62,9 +69,7 @@ def check_ledger(ledger: Ledger) -> None:
 
 def _check_node(ledger: Ledger, node: Node) -> None:
     where = f"node {excerpt(node.name)}"
-    live = node.room
-    node.recount()
-    counted, node.room = node.room, live
+    live, counted = node.room, node.count_room()
     _require(
         _same(live.free, counted.free)
         and _same(live.scavengeable, counted.scavengeable)
@@ -86,7 +91,7 @@ def _check_roles(ledger: Ledger) -> None:
     for claim in ledger.claims.values():
         if (footprint := claim.grant or claim.hold) is None:
             continue
-        counts = {"used": True, "firm": footprint.tier == "firm", "leaving": bool(claim.revoked)}
+        counts = {"used": True, "firm": footprint.tier == "firm", "leaving": claim.leaving}
         for level in ledger.roles[claim.spec.role].path:
             for kind in filter(counts.__getitem__, counts):
                 total = sums.setdefault((level.name, kind), {})
@@ -116,8 +121,12 @@ def _check_grant(ledger: Ledger, grant: Grant) -> None:
     if claim is None or node is None:
         raise Breach("no such claim or node")
     spec = claim.spec
-    asked = (spec.resources, spec.role, spec.tier or grant.tier)
-    _require((grant.resources, grant.role, grant.tier) == asked, "it is not what was asked for")
+    extra = grant.resources.ports & ~spec.resources.ports
+    asked = spec.resources + Resources.of({}, extra) if extra else spec.resources
+    given = (grant.resources, extra.bit_count(), grant.role, grant.tier, grant.job)
+    wanted = (asked, spec.port_count, spec.role, spec.tier or grant.tier, spec.job)
+    _require(given == wanted, "it is not what was asked for")
+    _require(not claim.held, "its job holds it back")
     if (first := claim.grant) is not None:
         _require(claim.in_prebind and type(grant) is Bind, "the claim is placed twice")
         _require(claim.acked, "its prebind has no good ack")
@@ -127,16 +136,20 @@ def _check_grant(ledger: Ledger, grant: Grant) -> None:
     _require(grant.attempt == claim.attempt + 1, "wrong attempt")
     _require(grant.adopted == (spec.adopt is not None), "wrongly marked as adopted")
     if not grant.adopted:
-        with accounts.holds_lifted(ledger, ledger.gang_of(claim) if claim.hold else []):
-            _check_fit(ledger, node, claim, grant)
+        _check_fit(ledger, node, claim, grant)
 
 
 def _check_fit(ledger: Ledger, node: Node, claim: ClaimState, grant: Grant) -> None:
-    room, wanted, constraints = node.room, physical(grant), claim.spec.constraints()
+    """What is held for the claim and its gang counts as free."""
+    holds = {m.name: m.hold for m in ledger.gang_of(claim) if m.hold} if claim.hold else {}
+    room = node.count_room(holds) if holds else node.room
+    wanted, constraints = physical(grant), claim.spec.constraints()
     allowed = constraints.selects(node.name, node.spec.labels) and not node.drained
     _require(allowed and constraints.tolerates(node.spec.taints), "the node does not admit it")
     _require(fits_in(wanted.items, room.free), "it is beyond the node's free resources")
     _require(not wanted.ports & ~room.ports, "a port is taken")
+    if (gang := claim.spec.gang) and gang.apart:
+        _require(all(c.spec.gang != gang for c in node.claims.values()), "a member is there")
     _require(fits_in(grant.scavenged.items, room.scavengeable), "it is beyond scavenged supply")
     for name, bank in room.banks.items():
         amount, given = wanted.amounts.get(name, 0), (grant.devices or {}).get(name, ())
@@ -145,13 +158,32 @@ def _check_fit(ledger: Ledger, node: Node, claim: ClaimState, grant: Grant) -> N
             usable = device >= 0 and bank.healthy >> device & 1
             free = usable and bank.load[device] + min(amount, UNIT) <= UNIT
             _require(bool(free), f"device {device} of {name} is taken, unhealthy or absent")
-    if grant.allocations and (conflict := ledger.inventory.conflicts(grant)):
+    if opponent := opponent_of(ledger, claim, node):
+        raise Breach(f"it must be apart from {excerpt(opponent.name)}")
+    if driver := node.beyond_volume_limit(claim.spec, node.claims.values()):
+        raise Breach(f"it is beyond the node's limit of volumes of {excerpt(driver)}")
+    if grant.allocations and (
+        conflict := ledger.inventory.without(holds.values()).conflicts(grant)
+    ):
         raise Breach(conflict)
     for level in ledger.roles[grant.role].path:
         for name, most in level.limit.items():
             amount = wanted.amounts.get(name, 0)
-            within = not amount or level.used.get(name, 0) + amount <= most
+            held = sum(physical(hold).amounts.get(name, 0) for hold in holds.values())
+            within = not amount or level.used.get(name, 0) - held + amount <= most
             _require(within, f"it is over the limit of role {excerpt(level.name)}")
+
+
+def opponent_of(ledger: Ledger, claim: ClaimState, node: Node) -> ClaimState | None:
+    """Another placed claim that an `apart` rule, of either, keeps out of this one's domain."""
+    for label, placed in ledger.groups.opponents(claim.spec):
+        if label is None or label in node.spec.labels:
+            for other in placed:
+                there = ledger.nodes[other.placed.node]
+                is_near = label and there.spec.labels.get(label) == node.spec.labels[label]
+                if other is not claim and (there is node or is_near):
+                    return other
+    return None
 
 
 def _check_offer(ledger: Ledger, offer: Offer) -> None:

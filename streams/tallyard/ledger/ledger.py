@@ -6,7 +6,15 @@ So a journal rebuilds it with no policy code, and stays readable after the polic
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tallyard.ledger import claim_changes, node_changes, offer_changes
+from tallyard.ledger import (
+    claim_changes,
+    job_changes,
+    node_changes,
+    offer_changes,
+    plans,
+    senders,
+    windows,
+)
 from tallyard.ledger.changes import Changes
 from tallyard.ledger.state import State
 from tallyard.ledger.timers import Key
@@ -14,7 +22,8 @@ from tallyard.model import commands, events, notes
 from tallyard.model.commands import AnyCommand, Reject
 from tallyard.model.event import Event
 from tallyard.model.notes import AnyNote
-from tallyard.model.record import Record
+from tallyard.model.peers import Budget, Regroup
+from tallyard.model.record import ENGINE_VERSION, Record
 from tallyard.model.structured import DeviceAllocation, DeviceClass, DeviceSlice, InventoryEvent
 
 
@@ -34,13 +43,20 @@ def _no_change(state: State, message: object) -> None:
 _TRANSITIONS: dict[type, Callable[[State, Any], None]] = {
     events.NodeUp: node_changes.on_node_up,
     events.NodeDrain: node_changes.on_node_drain,
+    events.NodeUndrain: node_changes.on_node_undrain,
     events.NodeDown: node_changes.on_node_down,
     events.DeviceHealth: node_changes.on_device_health,
     events.Usage: node_changes.on_usage,
     events.SetPool: node_changes.on_pool,
+    events.SetSender: senders.on_sender,
     events.SetRole: node_changes.on_role,
+    events.Window: windows.on_window,
+    Regroup: claim_changes.on_regroup,
+    Budget: claim_changes.on_budget,
+    events.Extend: claim_changes.on_extend,
     events.Claim: claim_changes.on_claim,
     events.Release: claim_changes.on_release,
+    events.Cancel: job_changes.on_cancel,
     events.Ack: claim_changes.on_ack,
     events.Subscribe: offer_changes.on_subscribe,
     events.Unsubscribe: offer_changes.on_unsubscribe,
@@ -60,47 +76,78 @@ _TRANSITIONS: dict[type, Callable[[State, Any], None]] = {
     commands.Throttle: claim_changes.on_throttle,
     commands.Offer: offer_changes.on_offer,
     commands.Rescind: offer_changes.on_rescind,
+    commands.Requeue: job_changes.on_requeue,
+    commands.JobEnd: job_changes.on_job_end,
     commands.Pending: _no_change,
     commands.Reject: _no_change,
     notes.Hold: claim_changes.on_hold,
     notes.DropHold: claim_changes.on_drop_hold,
-    notes.SetAside: claim_changes.on_set_aside,
+    notes.SetAside: plans.on_set_aside,
+    notes.Plan: plans.on_plan,
+    notes.DropPlan: plans.on_drop_plan,
+    notes.Stuck: claim_changes.on_stuck,
+    notes.TaskReady: job_changes.on_task_ready,
     notes.Supply: node_changes.on_supply,
     notes.NodeSilent: node_changes.on_node_down,
 }
 
 
 class Ledger(State):
-    def begin_round(self, time: int) -> None:
+    def begin_round(self, time: int, engine: int = ENGINE_VERSION) -> None:
         self.previous_time, self.time = self.time, max(time, self.time)
         self.round_seq += 1
+        self.engine, self.round_began = engine, self.command_seq
+        if self.past_use.half_life_ms and self.past_use.advance(self.previous_time, self.time):
+            self.changes.past_use = True
 
     def is_repeat(self, event: Event) -> bool:
-        return event.id is not None and event.id in self.seen_ids
+        return (recent := self.ids.get(event.sender)) is not None and event.id in recent.seen
 
     def apply_event(self, event: Event) -> None:
         if event.id is not None:
-            self.remember_id(event.id)
+            self.remember_id(event.id, event.sender)
+        if self.gone and type(event) not in (events.Resume, events.Tick):
+            self.gone = False
         _TRANSITIONS[type(event)](self, event)
 
     def apply_rejected(self, event: Event) -> None:
         """A rejected event changes nothing, except that an accept's offers count as declined."""
         declined = event.declines if isinstance(event, events.Invalid) else event
-        if isinstance(declined, events.Accept | events.Decline):
+        if isinstance(declined, events.Accept | events.Decline) and senders.may_decline(
+            self, event, declined
+        ):
             offer_changes.on_decline(self, declined)
 
     def expire(self) -> list[Key]:
-        """Ends refusals and back-offs that are due; returns the timers that call for a command."""
+        """Follows windows, and ends refusals, back-offs and reports.
+
+        Returns the timers that call for a command.
+        """
         overdue = self.uptime_timers.pop_due(self.uptime)
         for key in self.timers.pop_due(self.time):
             if key[0] == "refusal":
                 offer_changes.end_refusal(self, *key[1:])
+            elif key[0] == "window":
+                windows.on_due(self, key[1])
+            elif key[0] == "min_run":
+                self.touch(self.nodes[self.claims[key[1]].placed.node])
             elif (claim := self.claims[key[1]]).grant is None:
-                claim.due = None
+                claim.retry_at = None
                 self.changes.queue[claim] = None
             else:
                 overdue.append(key)
+        for (node,) in self.usage.staleness.pop_due(self.uptime):
+            self.usage.accounts[node].fresh = False
+            self.changes.doubted[node] = None
         return overdue
+
+    def spread_device_changes(self) -> dict[str, None]:
+        """Marks the nodes whose structured devices changed; returns the device claims that did."""
+        names, claims = self.inventory.take_touched()
+        for node in self.nodes.values() if names is None else map(self.nodes.get, names):
+            if node is not None:
+                self.changes.rows[node.slot] = None
+        return claims
 
     def apply_command(self, command: AnyCommand) -> None:
         self.command_seq = command.seq
@@ -115,7 +162,7 @@ class Ledger(State):
 
     def replay_steps(self, record: Record) -> Iterator[Event | AnyCommand]:
         """Replays a round, yielding each accepted event and each command before it is applied."""
-        self.begin_round(record.time)
+        self.begin_round(record.time, record.engine)
         rejected = {command.event for command in record.commands if type(command) is Reject}
         for position, event in enumerate(record.events):
             if position in rejected:
@@ -134,3 +181,4 @@ class Ledger(State):
             self.apply_note(note)
         self.hash = record.hash
         self.changes = Changes()
+        self.inventory.take_touched()

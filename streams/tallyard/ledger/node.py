@@ -1,9 +1,11 @@
 """A node that is up, and everything that lies on it."""
 
+from collections.abc import Container, Iterable
+
 from tallyard.ledger.claim import ClaimState
 from tallyard.ledger.room import Bank, Room
 from tallyard.model.commands import Offer
-from tallyard.model.events import NodeUp
+from tallyard.model.events import Claim, NodeUp, Window
 from tallyard.model.notes import Hold
 from tallyard.model.quantities import UNIT
 from tallyard.model.resources import NOTHING, Amounts, Resources
@@ -11,32 +13,41 @@ from tallyard.model.resources import NOTHING, Amounts, Resources
 
 class Node:
     __slots__ = (
-        "aside_for", "claims", "drained", "future", "heard", "holds", "name", "offered",
-        "offers", "room", "slot", "spec", "supply", "unhealthy", "unhealthy_absent", "usable",
-        "yielding",
+        "announced", "claims", "cordoned", "detected", "drained", "future", "heard", "holds",
+        "lent", "name", "offered", "offers", "planned_for", "room", "slot", "spec", "supply",
+        "unhealthy", "unhealthy_absent", "upcoming", "usable",
     )  # fmt: skip
 
     def __init__(self, spec: NodeUp, slot: int, heard: int) -> None:
+        self.announced = spec
         self.spec = spec
+        """What was announced, but wholly reserved while a window books the node."""
         self.name = spec.node
         self.slot = slot
         """The lowest number free when it came up. It is its row in arrays, and breaks ties."""
         self.heard = heard
         """When its last event came, on the ledger's `uptime` clock."""
+        self.cordoned = False
+        """Whether a `node_drain` holds."""
         self.drained = False
+        """Whether it is cordoned, or in maintenance."""
+        self.upcoming: tuple[Window, ...] = ()
+        """Its windows that have not begun, the soonest first."""
         self.unhealthy: dict[str, int] = {}
         self.unhealthy_absent: tuple[tuple[str, str], ...] = ()
         """Resource and stable name of failed devices that the node no longer lists."""
+        self.detected: tuple[tuple[str, str], ...] = ()
+        """Resource and stable name, or number, of failed devices that only a monitor reported."""
         self.usable: Amounts = spec.resources.amounts
         """Its capacity less unhealthy devices."""
         self.claims: dict[str, ClaimState] = {}
         self.holds: dict[str, Hold] = {}
         self.offers: dict[str, Offer] = {}
-        self.aside_for: ClaimState | None = None
+        self.planned_for: ClaimState | None = None
         self.supply: Resources = NOTHING
         """Scavenged supply, the part already bound included."""
-        self.yielding: Amounts = {}
-        """What could come free without a firm claim ending: lent, or revoked already."""
+        self.lent: Amounts = {}
+        """What claims that are not firm take of its resources."""
         self.offered: Amounts = {}
         """Open firm and lent offers. `room` ignores them, since a claim may rescind them."""
         self.room = self.empty_room()
@@ -44,38 +55,59 @@ class Node:
         self.future: Room | None = None
         """Kept by `future_view`, and forgotten at any change."""
 
+    def beyond_volume_limit(self, spec: Claim, residents: Iterable[ClaimState]) -> str | None:
+        """A driver of whose volumes the claim would attach more than the node allows."""
+        limited = [each for each in spec.volumes or () if each in self.spec.volume_limits]
+        others = [each.spec.volumes for each in residents if each.spec.volumes] if limited else []
+        for driver in limited:
+            attached = {volume for volumes in others for volume in volumes.get(driver, ())}
+            fresh = set((spec.volumes or {})[driver]) - attached
+            if fresh and len(attached) + len(fresh) > self.spec.volume_limits[driver]:
+                return driver
+        return None
+
     def empty_room(self) -> Room:
         capacity, banks = self.spec.resources, {}
         for name in self.spec.device_resources():
             count = capacity.amounts.get(name, 0) // UNIT
             healthy = ((1 << count) - 1) & ~self.unhealthy.get(name, 0)
             banks[name] = Bank(count, healthy, self.spec.topology.get(name))
-        return Room(dict(capacity.amounts), capacity.ports, banks, dict(self.supply.amounts))
+        # Devices are never scavenged, whatever a fixed supply names.
+        supply = {name: amount for name, amount in self.supply.items if name not in banks}
+        return Room(dict(capacity.amounts), capacity.ports, banks, supply)
 
-    def future_room(self) -> Room:
-        """What will be left once revoked claims have gone and those they yield to have come."""
+    def future_room(self, lifted: Container[str] = (), soft: bool = True) -> Room:
+        """What will be left once revoked claims have gone and those they yield to have come.
+
+        The holds of the claims named in `lifted` are left out.
+        """
         room = self.empty_room()
         for claim in self.claims.values():
-            if claim.revoked is None:
+            if not claim.leaving:
                 room.take(claim.placed)
-        for hold in self.holds.values():
-            room.take(hold)
+        for name, hold in self.holds.items():
+            if name not in lifted and (soft or not hold.soft):
+                room.take(hold)
         return room
 
     def future_view(self) -> Room:
         """`future_room` for those who only read it."""
         if self.future is None:
-            self.future = self.future_room()
+            differs = self.holds or any(claim.revoked for claim in self.claims.values())
+            self.future = self.future_room() if differs else self.room
         return self.future
 
-    def recount(self) -> None:
+    def count_room(self, lifted: Container[str] = ()) -> Room:
         room = self.empty_room()
-        healthy = {name: bank.healthy.bit_count() * UNIT for name, bank in room.banks.items()}
-        self.usable = self.spec.resources.amounts
-        if self.unhealthy:
-            self.usable = self.usable | healthy
         for claim in self.claims.values():
             room.take(claim.placed)
-        if self.holds:
-            room.narrow_to(self.future_room())
-        self.room = room
+        if any(name not in lifted and not hold.soft for name, hold in self.holds.items()):
+            room.narrow_to(self.future_room(lifted, soft=False))
+        return room
+
+    def recount(self) -> None:
+        self.room, self.future = self.count_room(), None
+        self.usable = self.spec.resources.amounts
+        if self.unhealthy:
+            banks = self.room.banks.items()
+            self.usable = self.usable | {n: bank.healthy.bit_count() * UNIT for n, bank in banks}

@@ -1,22 +1,22 @@
 """How node events and pool settings change the ledger."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from heapq import heappop, heappush
 from operator import attrgetter
 
 from msgspec.structs import asdict, replace
 
-from tallyard.ledger import claim_changes, offer_changes
-from tallyard.ledger.accounts import count_node
+from tallyard.ledger import claim_changes, job_members, offer_changes, plans, windows
+from tallyard.ledger.accounts import count_node, reshaping
 from tallyard.ledger.changes import Duty
 from tallyard.ledger.claim import ClaimState
 from tallyard.ledger.node import Node
 from tallyard.ledger.state import State
+from tallyard.ledger.usage.reports import Account
 from tallyard.model.events import (
     DeviceHealth,
     NodeDown,
     NodeDrain,
+    NodeUndrain,
     NodeUp,
     SetPool,
     SetRole,
@@ -28,8 +28,6 @@ from tallyard.model.values import MAX_DEVICES
 
 
 def on_node_up(state: State, event: NodeUp) -> None:
-    if event.reservations and not event.reservations.keys() <= state.reserved_roles.keys():
-        state.changes.policy = True
     node = state.nodes.get(event.node)
     if node is None:
         slot = heappop(state.free_slots) if state.free_slots else len(state.slots)
@@ -38,13 +36,14 @@ def on_node_up(state: State, event: NodeUp) -> None:
             node.supply = supply
             node.recount()
         enter(state, node)
-    elif (node.drained and not event.keep_drain) or event != replace(
-        node.spec, time=event.time, id=event.id, keep_drain=event.keep_drain
+    elif (node.cordoned and not event.keep_drain) or event != replace(
+        node.announced, time=event.time, id=event.id, keep_drain=event.keep_drain
     ):
-        with _reshaping(state, node):
+        with reshaping(state, node):
             for resource, wiring in event.topology.items():
                 _follow_names(node, resource, wiring.names)
-            node.spec, node.drained = event, node.drained and event.keep_drain
+            node.announced, node.cordoned = event, node.cordoned and event.keep_drain
+            windows.apply(state, node)
         state.changes.specs[node.slot] = None
     hear(state, node, state.uptime)
 
@@ -52,18 +51,25 @@ def on_node_up(state: State, event: NodeUp) -> None:
 def enter(state: State, node: Node) -> None:
     state.slots.extend([None] * (node.slot + 1 - len(state.slots)))
     state.nodes[node.name] = state.slots[node.slot] = node
+    windows.apply(state, node)
     count_node(state, node, 1)
-    _announce(state, node)
     state.changes.specs[node.slot] = None
 
 
 def on_node_drain(state: State, event: NodeDrain) -> None:
     if (node := state.nodes.get(event.node)) is not None:
-        with _reshaping(state, node):
-            node.drained = True
+        with reshaping(state, node):
+            node.cordoned = node.drained = True
         if event.evict:
             state.changes.duties += [Duty("evict", c, c.placed, "drain") for c in _claims(node)]
-            _oust_adoptees(state, node, "drain", None)
+            _evict_adoptions(state, node, "drain", None)
+
+
+def on_node_undrain(state: State, event: NodeUndrain) -> None:
+    if (node := state.nodes.get(event.node)) is not None and node.cordoned:
+        with reshaping(state, node):
+            node.cordoned = False
+            windows.apply(state, node)
 
 
 def on_node_down(state: State, event: NodeDown | NodeSilent) -> None:
@@ -72,20 +78,22 @@ def on_node_down(state: State, event: NodeDown | NodeSilent) -> None:
         return
     for claim in _claims(node):
         state.changes.duties.append(Duty("ended", claim, claim.placed, "node_lost"))
+        if claim.bound and claim.task is not None:
+            job_members.note_loss(claim, claim.task)
         (claim_changes.end if claim.bound else claim_changes.wait_again)(state, claim)
     for name in list(node.holds):
         claim_changes.drop_hold(state, state.claims[name])
-    if node.aside_for is not None:
-        claim_changes.set_aside(state, node.aside_for, ())
+    if node.planned_for is not None:
+        plans.set_plan(state, node.planned_for, None)
     for offer in list(node.offers.values()):
         offer_changes.void(state, offer, "node_lost")
     count_node(state, node, -1)
     del state.nodes[node.name]
+    state.usage.forget(node.name)
+    state.changes.reported.pop(node.name, None)
     state.slots[node.slot] = None
     heappush(state.free_slots, node.slot)
     state.uptime_timers.cancel(("node", node.name))
-    _announce(state, node)
-    del state.changes.freed[node]
     state.changes.specs[node.slot] = None
 
 
@@ -95,9 +103,11 @@ def on_device_health(state: State, event: DeviceHealth) -> None:
         return
     hear(state, node, state.uptime)
     before, bit = node.unhealthy.get(event.resource, 0), 1 << event.device
+    if not _note_source(node, event, was_healthy=not before & bit):
+        return
     after = before & ~bit if event.healthy else before | bit
     if after != before:
-        with _reshaping(state, node):
+        with reshaping(state, node):
             node.unhealthy[event.resource] = after
             if not after:
                 del node.unhealthy[event.resource]
@@ -105,29 +115,57 @@ def on_device_health(state: State, event: DeviceHealth) -> None:
         for claim in _claims(node):
             if event.device in (claim.placed.devices or {}).get(event.resource, ()):
                 state.changes.duties.append(Duty("evict", claim, claim.placed, "device_failed"))
-        _oust_adoptees(state, node, "device_failed", (event.resource, event.device))
+        _evict_adoptions(state, node, "device_failed", (event.resource, event.device))
 
 
-def _oust_adoptees(state: State, node: Node, reason: str, device: tuple[str, int] | None) -> None:
+def _note_source(node: Node, event: DeviceHealth, was_healthy: bool) -> bool:
+    """Whether the event counts: a monitor may undo only a fault that nobody else has reported."""
+    if not (event.detected or node.detected):
+        return True
+    wiring = node.spec.topology.get(event.resource)
+    names = wiring.names[event.device :] if wiring else ()
+    device = event.resource, names[0] if names else str(event.device)
+    if event.detected and not was_healthy and device not in node.detected:
+        return not event.healthy
+    others = tuple(each for each in node.detected if each != device)
+    node.detected = (*others, device) if event.detected and not event.healthy else others
+    return True
+
+
+def _evict_adoptions(state: State, node: Node, reason: str, device: tuple[str, int] | None) -> None:
     """They run there already, but get their `bind` only after the round's events."""
     for claim in state.changes.queue:
         if claim.grant is None and claim.spec.adopt and claim.spec.adopt.node == node.name:
-            state.changes.ousted.append((claim, reason, device))
+            state.changes.evicted_adoptions.append((claim, reason, device))
 
 
-def on_usage(state: State, event: Usage) -> None:
-    if (node := state.nodes.get(event.node)) is not None:
-        hear(state, node, state.uptime)
+def on_usage(state: State, report: Usage) -> None:
+    node, usage, settings = state.nodes.get(report.node), state.usage, state.settings
+    if node is None:
+        return
+    hear(state, node, state.uptime)
+    account = usage.accounts.get(node.name)
+    if account is None:
+        account = usage.accounts[node.name] = Account()
+    if taken := account.take(node, report, state.time, state.uptime, settings.usage_stale_ms):
+        account.note_shortage(node, settings.oversubscription)
+        state.changes.reported[node.name] = None
+    if not account.fresh:
+        usage.staleness.cancel((node.name,))
+        state.changes.doubted[node.name] = None
+    elif taken:
+        usage.learn(node, account, settings.oversubscription)
+        usage.staleness.set((node.name,), account.measured + settings.usage_stale_ms)
 
 
 def on_supply(state: State, note: Supply) -> None:
     node = state.nodes[note.node]
     scavengeable = node.room.scavengeable
     for name in [*node.supply.amounts, *(note.resources.amounts.keys() - node.supply.amounts)]:
+        if name in node.room.banks:
+            continue
         change = note.resources.amounts.get(name, 0) - node.supply.amounts.get(name, 0)
         scavengeable[name] = scavengeable.get(name, 0) + change
-        if change > 0:
-            state.changes.freed[node] = None
     node.supply = note.resources
     if node.holds:
         node.recount()
@@ -135,7 +173,7 @@ def on_supply(state: State, note: Supply) -> None:
 
 
 def on_pool(state: State, event: SetPool) -> None:
-    before = state.settings
+    before, state.gone = state.settings, event.gone
     given = {
         name: value
         for name, value in asdict(event).items()
@@ -143,10 +181,21 @@ def on_pool(state: State, event: SetPool) -> None:
     }
     state.settings = after = replace(before, **given)
     state.changes.policy = True
+    if after.usage_stale_ms != before.usage_stale_ms:
+        state.usage.set_stale_ms(after.usage_stale_ms)
     if after.oversubscription != before.oversubscription:
+        state.usage.reconfigure(before.oversubscription, after.oversubscription)
+        state.changes.oversubscription = True
         supply = after.oversubscription.fixed_supply()
         for name in state.nodes:
             on_supply(state, Supply(after=state.command_seq, node=name, resources=supply))
+    if after.fairness_half_life_ms != before.fairness_half_life_ms:
+        state.past_use.configure(after.fairness_half_life_ms, state.time)
+        state.changes.past_use = True
+    if (after.stuck_ms, after.min_run_ms) != (before.stuck_ms, before.min_run_ms):
+        for claim in state.claims.values():
+            if claim.grant is not None:
+                claim_changes.set_run_timers(state, claim)
     if after.node_timeout_ms != before.node_timeout_ms:
         for node in state.nodes.values():
             state.uptime_timers.cancel(("node", node.name))
@@ -156,6 +205,10 @@ def on_pool(state: State, event: SetPool) -> None:
 
 def on_role(state: State, event: SetRole) -> None:
     state.changes.roles[state.tree.declare(event)] = None
+    if event.gone:
+        state.tree.declared.discard(event.role)
+    elif state.engine > 1:  # the first engine's snapshots did not keep these
+        state.tree.declared.add(event.role)
     state.changes.policy = True
 
 
@@ -163,20 +216,6 @@ def hear(state: State, node: Node, uptime: int) -> None:
     node.heard = uptime
     if timeout := state.settings.node_timeout_ms:
         state.uptime_timers.set(("node", node.name), uptime + timeout)
-
-
-@contextmanager
-def _reshaping(state: State, node: Node) -> Iterator[None]:
-    count_node(state, node, -1)
-    yield
-    node.recount()
-    count_node(state, node, 1)
-    _announce(state, node)
-
-
-def _announce(state: State, node: Node) -> None:
-    state.touch(node)
-    state.changes.freed[node] = state.changes.reshaped[node] = None
 
 
 def _claims(node: Node) -> list[ClaimState]:

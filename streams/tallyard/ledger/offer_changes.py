@@ -115,8 +115,6 @@ def charge_offer(state: State, offer: Offer, sign: int) -> None:
     node, role, items = state.nodes[offer.node], state.roles[offer.role], offer.resources.items
     if offer.tier != "scavenged":
         add_amounts(node.offered, items, sign)
-        if offer.tier == "firm":
-            add_amounts(state.offered_firm, items, sign)
         for level in role.path:
             add_amounts(level.offered, items, sign)
             if offer.tier == "firm":
@@ -155,7 +153,7 @@ def _close(state: State, offer: Offer) -> None:
     del state.offer_deadlines[offer.offer]
     state.uptime_timers.cancel(("offer", offer.offer))
     charge_offer(state, offer, -1)
-    state.changes.eased[state.roles[offer.role]] = None
+    state.changes.charged[state.roles[offer.role]] = None
 
 
 def _refuse(state: State, offer: Offer, duration_ms: int) -> None:

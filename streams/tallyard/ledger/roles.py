@@ -1,5 +1,7 @@
 """The role tree and what is charged to it."""
 
+from collections.abc import Iterator
+
 from tallyard.model.events import SetRole
 from tallyard.model.quantities import UNIT, parse_amount
 from tallyard.model.resources import Amounts, add_amounts
@@ -9,8 +11,8 @@ class Role:
     """All amounts cover the role and its descendants."""
 
     __slots__ = (
-        "borrowers", "children", "guarantee", "leaving", "lent", "limit", "name", "offered",
-        "offered_firm", "own_turn", "parent", "path", "spec", "turn", "used", "users", "weight",
+        "children", "guarantee", "leaving", "lent", "limit", "name", "offered", "offered_firm",
+        "own_turn", "parent", "path", "spec", "turn", "used", "users", "weight",
     )  # fmt: skip
 
     def __init__(self, name: str, parent: "Role | None", turn: int) -> None:
@@ -34,8 +36,6 @@ class Role:
         self.leaving: Amounts = {}
         self.offered: Amounts = {}
         self.offered_firm: Amounts = {}
-        self.borrowers: dict[str, None] = {}
-        """The claims that could be revoked for another."""
 
     @property
     def firm(self) -> Amounts:
@@ -50,8 +50,16 @@ class RoleTree:
     def __init__(self) -> None:
         self.by_name: dict[str, Role] = {}
         self.turns = 0
+        self.version = 0
+        """Rises with each `role` event."""
         self.guaranteed: dict[str, Role] = {}
         self.limited: dict[str, Role] = {}
+        self.confining: dict[str, Role] = {}
+        """The roles with a selector or tolerations."""
+        self.timed: dict[str, Role] = {}
+        """The roles with a time limit."""
+        self.declared: set[str] = set()
+        """The names that `role` events have set, even to nothing but defaults."""
 
     def enter(self, name: str) -> Role:
         role = self._ensure(name)
@@ -66,15 +74,34 @@ class RoleTree:
 
     def declare(self, spec: SetRole) -> Role:
         role = self._ensure(spec.role)
+        self.version += 1
+        if spec.gone:
+            spec = SetRole(role=spec.role)
         role.weight = parse_amount(spec.weight)
         role.guarantee, role.limit = spec.guarantee.amounts, spec.limit.amounts
-        role.spec = spec if role.weight != UNIT or role.guarantee or role.limit else None
-        for table, quota in ((self.guaranteed, role.guarantee), (self.limited, role.limit)):
+        tables = (
+            (self.guaranteed, role.guarantee),
+            (self.limited, role.limit),
+            (self.confining, spec.selector or spec.tolerations is not None),
+            (self.timed, spec.max_run_ms),
+        )
+        for table, applies in tables:
             table.pop(role.name, None)
-            if quota:
+            if applies:
                 table[role.name] = role
+        role.spec = spec if role.weight != UNIT or any(applies for _, applies in tables) else None
         self._prune(role)
         return role
+
+    def is_declared(self, name: str) -> bool:
+        """Whether a `role` event has set this role or an ancestor."""
+        known = self.by_name
+        return any(n in self.declared or (n in known and known[n].spec) for n in lineage(name))
+
+    def time_limit(self, name: str) -> int | None:
+        """The least `max_run_ms` of this role and its ancestors."""
+        specs = (self.timed[each].spec for each in lineage(name) if each in self.timed)
+        return min((spec.max_run_ms for spec in specs if spec and spec.max_run_ms), default=None)
 
     def serve(self, role: Role) -> None:
         self.turns = role.own_turn = turn = self.turns + 1
@@ -99,3 +126,10 @@ class RoleTree:
             del self.by_name[level.name]
             if level.parent:
                 del level.parent.children[level.name]
+
+
+def lineage(name: str) -> Iterator[str]:
+    """A role's name, then its ancestors'."""
+    while name:
+        yield name
+        name = name.rpartition("/")[0]

@@ -4,6 +4,7 @@ from typing import Protocol
 
 from tallyard.model.quantities import UNIT
 from tallyard.model.resources import NOTHING, Amounts, Resources, add_amounts
+from tallyard.model.structured import Allocation
 from tallyard.model.topology import Wiring
 from tallyard.model.values import Devices
 
@@ -21,6 +22,8 @@ class Footprint(Protocol):
     def reserved_for(self) -> str | None: ...
     @property
     def reserved(self) -> Resources: ...
+    @property
+    def allocations(self) -> tuple[Allocation, ...]: ...
 
 
 class Bank:

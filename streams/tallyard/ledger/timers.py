@@ -19,10 +19,6 @@ class Timers:
             self._heap = [(due, key) for key, due in self._due.items()]
             heapify(self._heap)
 
-    def set_if_sooner(self, key: Key, due: int) -> None:
-        if due < self._due.get(key, due + 1):
-            self.set(key, due)
-
     def cancel(self, key: Key) -> None:
         self._due.pop(key, None)
 

@@ -32,6 +32,7 @@ def problem(expression: str) -> str | None:
 def facts(driver: str, device: Device) -> bytes:
     """All that a selector can see of a device. Devices with equal facts are evaluated once."""
     variable: dict[str, Any] = {"driver": driver, "attributes": {}, "capacity": {}}
+    variable["allowMultipleAllocations"] = device.shared
     values = [("attributes", name, _plain(value)) for name, value in device.attributes.items()]
     values += [("capacity", name, quantity(amount)) for name, amount in device.capacity.items()]
     for group, name, value in sorted(values, key=lambda entry: entry[:2]):

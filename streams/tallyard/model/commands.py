@@ -1,12 +1,15 @@
 """The commands that consumers apply. `schemas/` documents each field."""
 
-from typing import Literal
+from typing import Any, Literal
 
+from msgspec import field
+
+from tallyard.model.jobs import EndState, Job, Rendezvous
 from tallyard.model.resources import NOTHING, Resources
 from tallyard.model.structured import Allocation
 from tallyard.model.values import Basis, Devices, Tier, Value
 
-PendingReason = Literal["gang", "constraints", "revoking", "limit", "guarantee", "capacity"]
+PendingReason = Literal["gang", "constraints", "revoking", "limit", "guarantee", "capacity", "job"]
 
 
 class Command(Value, frozen=True, kw_only=True, tag_field="type", forbid_unknown_fields=False):
@@ -41,6 +44,10 @@ class Grant(Command, frozen=True, kw_only=True):
     allocations: tuple[Allocation, ...] = ()
     framework: str | None = None
     command: tuple[str, ...] = ()
+    job: Job | None = None
+    restarts: int = 0
+    rendezvous: Rendezvous | None = None
+    sender: str | None = None
 
 
 class Prebind(Grant, frozen=True, kw_only=True, tag="prebind"):
@@ -86,6 +93,7 @@ class Offer(Command, frozen=True, kw_only=True, tag="offer"):
     resources: Resources
     reserved_for: str | None = None
     reserved: Resources = NOTHING
+    labels: dict[str, str] = field(default_factory=dict)
 
 
 class Rescind(Command, frozen=True, kw_only=True, tag="rescind"):
@@ -114,4 +122,35 @@ class Reject(Command, frozen=True, kw_only=True, tag="reject"):
     offset: int | None = None
 
 
-AnyCommand = Prebind | Bind | Unreserve | Revoke | Throttle | Offer | Rescind | Pending | Reject
+class Requeue(Command, frozen=True, kw_only=True, tag="requeue"):
+    job: str
+    index: int | None = None
+    reason: str
+    restarts: int
+
+
+class JobEnd(Command, frozen=True, kw_only=True, tag="job_end"):
+    job: str
+    index: int | None = None
+    state: EndState
+    member: str | None = None
+    status: int | None = None
+    signal: int | None = None
+    detail: str = ""
+
+
+JobCommand = Requeue | JobEnd
+AnyCommand = (
+    Prebind | Bind | Unreserve | Revoke | Throttle | Offer | Rescind | Pending | Reject | JobCommand
+)
+
+
+class UnknownCommand(Value, frozen=True, kw_only=True):
+    """A command of a type that a later version added. It takes its place in the pool's `seq`."""
+
+    type: str
+    pool: str
+    time: int
+    seq: int
+    fields: dict[str, Any]
+    """The whole command, in its JSON form."""

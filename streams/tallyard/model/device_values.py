@@ -1,6 +1,7 @@
 """Signed quantities and semantic versions, as device attributes and selectors use them."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from tallyard.model.quantities import UNIT, parse_amount
@@ -28,6 +29,7 @@ class Version(NamedTuple):
     labels: tuple[tuple[bool, int, str], ...]
 
 
+@lru_cache(maxsize=4096)
 def parse_quantity(text: str) -> int:
     """In billionths, rounded away from zero as Kubernetes does. Raises ValueError."""
     sign, digits = (-1, "+" + text[1:]) if text.startswith("-") else (1, text)
@@ -37,6 +39,16 @@ def parse_quantity(text: str) -> int:
     except ValueError:
         pass
     raise ValueError(f'{excerpt(text)} is not a quantity such as "500m" or "16Gi"')
+
+
+def format_quantity(billionths: int) -> str:
+    whole, rest = divmod(billionths, NANO)
+    if rest:
+        return f"{billionths}n"
+    for suffix, power in (("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10)):
+        if whole and not whole % 2**power:
+            return f"{whole >> power}{suffix}"
+    return str(whole)
 
 
 def parse_version(text: str) -> Version:

@@ -13,7 +13,9 @@ from tallyard.model.constraints import (
     Toleration,
 )
 from tallyard.model.event import Event
+from tallyard.model.jobs import Files, Index, Job, Outcome
 from tallyard.model.oversubscription import Oversubscription
+from tallyard.model.peers import Budget, Count, Groups, PeerRules, Regroup, Spreads
 from tallyard.model.ports import HostPort
 from tallyard.model.quantities import UNIT, as_number, parse_amount
 from tallyard.model.resources import (
@@ -24,7 +26,7 @@ from tallyard.model.resources import (
     is_device_name,
     refuse_reservations,
 )
-from tallyard.model.settings import DeviceScore, Placement
+from tallyard.model.settings import Backfill, DeviceScore, Placement
 from tallyard.model.structured import DeviceAllocation, DeviceClaim, DeviceClass, DeviceSlice
 from tallyard.model.topology import Wiring
 from tallyard.model.values import (
@@ -37,14 +39,21 @@ from tallyard.model.values import (
     Name,
     Text,
     Tier,
+    Time,
     Timeout,
     Value,
     check_role,
     excerpt,
+    role_is_within,
 )
 
 DEFAULT_REFUSE_MS = 5000
 MAX_WEIGHT = 1_000_000
+MAX_WINDOW_NODES = 65_536
+MAX_PORT_COUNT = 1024
+DEFAULT_MAX_WAITING = 100_000
+
+Selector = dict[Name, Text | tuple[Text, ...]]
 
 
 class NodeUp(Event, frozen=True, kw_only=True, tag="node_up"):
@@ -55,6 +64,8 @@ class NodeUp(Event, frozen=True, kw_only=True, tag="node_up"):
     topology: dict[Name, Wiring] = field(default_factory=dict)
     reservations: dict[Name, Resources] = field(default_factory=dict)
     keep_drain: bool = False
+    volume_limits: dict[Name, Count] = field(default_factory=dict)
+    address: Name | None = None
 
     def __post_init__(self) -> None:
         if self.resources.reserved or self.reservations:
@@ -98,6 +109,10 @@ class NodeDrain(Event, frozen=True, kw_only=True, tag="node_drain"):
     evict: bool = False
 
 
+class NodeUndrain(Event, frozen=True, kw_only=True, tag="node_undrain"):
+    node: Name
+
+
 class NodeDown(Event, frozen=True, kw_only=True, tag="node_down"):
     node: Name
 
@@ -107,6 +122,7 @@ class DeviceHealth(Event, frozen=True, kw_only=True, tag="device_health"):
     resource: Name
     device: DeviceNumber
     healthy: bool
+    detected: bool = False
 
 
 class Gang(Value, frozen=True, kw_only=True):
@@ -115,6 +131,14 @@ class Gang(Value, frozen=True, kw_only=True):
     same: Name | None = None
     gather: Annotated[tuple[Name, ...], Meta(max_length=8)] = ()
     """Labels of network levels, the tightest first."""
+    max: Annotated[int, Meta(ge=1, le=MAX_GANG_SIZE)] | None = None
+    """Makes it elastic: members beyond `size` are placed and revoked one by one."""
+    apart: bool = False
+    """No two members share a node."""
+
+    def __post_init__(self) -> None:
+        if self.max is not None and self.max < self.size:
+            raise ValueError(f"`max` must be at least its `size` of {self.size}")
 
 
 class Adopt(Value, frozen=True, kw_only=True):
@@ -130,7 +154,7 @@ class Claim(Event, frozen=True, kw_only=True, tag="claim"):
     role: Name = "*"
     tier: Tier | None = None
     priority: Int32 = 0
-    selector: dict[Name, Text | tuple[Text, ...]] | None = None
+    selector: Selector | None = None
     tolerations: tuple[Toleration, ...] = ()
     throttleable: bool = False
     prebind: bool = False
@@ -147,11 +171,29 @@ class Claim(Event, frozen=True, kw_only=True, tag="claim"):
     command: tuple[str, ...] = ()
     run_ms: Duration | None = None
     """How long it runs. Only the closed-loop simulator reads this."""
+    max_run_ms: Timeout | None = None
+    user: Name | None = None
+    port_count: Annotated[int, Meta(ge=0, le=MAX_PORT_COUNT)] = 0
+    """So many free ports, whichever they are, beside those in `resources`."""
+    job: Job | None = None
+    groups: Groups = ()
+    near: PeerRules = ()
+    apart: PeerRules = ()
+    spread: Spreads = ()
+    volumes: dict[Name, tuple[Name, ...]] | None = None
+    may_revoke: bool = True
+    prebind_timeout_ms: Timeout | None = None
 
     def __post_init__(self) -> None:
         check_role(self.role)
         refuse_reservations(self.resources, "resources")
+        if self.sender is not None:
+            force_setattr(self, "user", self.sender)
+        if self.job is not None and (self.adopt or (self.gang and self.gang.max)):
+            raise ValueError("job: a job's claims can neither `adopt` nor be an elastic gang")
         if self.adopt is not None:
+            if self.port_count:
+                raise ValueError("port_count: with `adopt`, name the ports in `resources`")
             for name, numbers in self.adopt.devices.items():
                 count = -(-self.resources.amounts.get(name, 0) // UNIT)
                 if not len(numbers) == len(set(numbers)) == count:
@@ -162,15 +204,25 @@ class Claim(Event, frozen=True, kw_only=True, tag="claim"):
     def constraints(self) -> Constraints:
         if not (self.selector or self.tolerations or self.affinity):
             return UNCONSTRAINED
-        selector = tuple(
-            (key, (values,) if isinstance(values, str) else tuple(sorted(set(values))))
-            for key, values in sorted((self.selector or {}).items())
-        )
+        selector = selector_key(self.selector)
         return Constraints(selector=selector, tolerations=self.tolerations, affinity=self.affinity)
+
+
+class Extend(Event, frozen=True, kw_only=True, tag="extend"):
+    claim: Name
+    max_run_ms: Timeout
 
 
 class Release(Event, frozen=True, kw_only=True, tag="release"):
     claim: Name
+    attempt: Int32 | None = None
+    outcome: Outcome | None = None
+
+
+class Cancel(Event, frozen=True, kw_only=True, tag="cancel"):
+    job: Name
+    index: Index | None = None
+    submission: Name | None = None
 
 
 class Ack(Event, frozen=True, kw_only=True, tag="ack"):
@@ -179,12 +231,13 @@ class Ack(Event, frozen=True, kw_only=True, tag="ack"):
     step: Literal["prebind", "bind"]
     ok: bool
     reason: str | None = None
+    files: Files | None = None
 
 
 class Subscribe(Event, frozen=True, kw_only=True, tag="subscribe"):
     framework: Name
     roles: Annotated[tuple[Name, ...], Meta(max_length=4096)]
-    capabilities: tuple[Literal["lent", "scavenged"], ...] = ()
+    capabilities: tuple[Literal["lent", "scavenged", "labels"], ...] = ()
     tolerations: tuple[Toleration, ...] = ()
 
     def __post_init__(self) -> None:
@@ -197,6 +250,10 @@ class Accept(Event, frozen=True, kw_only=True, tag="accept"):
     offers: tuple[Name, ...]
     claims: tuple[Claim, ...]
     refuse_ms: Duration = DEFAULT_REFUSE_MS
+
+    def __post_init__(self) -> None:
+        for claim in self.claims:
+            set_sender(claim, self.sender)
 
 
 class Decline(Event, frozen=True, kw_only=True, tag="decline"):
@@ -231,6 +288,13 @@ class SetRole(Event, frozen=True, kw_only=True, tag="role"):
     weight: int | float = 1
     guarantee: Measures = UNMEASURED
     limit: Measures = UNMEASURED
+    selector: Selector | None = None
+    """Confines its guarantee to the nodes that match."""
+    tolerations: tuple[Toleration, ...] | None = None
+    """The taints under which a node still helps to meet its guarantee."""
+    max_run_ms: Timeout | None = None
+    gone: bool = False
+    """Undoes its declaration."""
 
     def __post_init__(self) -> None:
         check_role(self.role)
@@ -240,6 +304,46 @@ class SetRole(Event, frozen=True, kw_only=True, tag="role"):
             refuse_reservations(quota, name)
             if quota.ports:
                 raise ValueError(f"{name}: ports do not count in quota; name amounts only")
+
+
+class Window(Event, frozen=True, kw_only=True, tag="window", rename={"start": "from"}):
+    window: Name
+    nodes: Annotated[tuple[Name, ...], Meta(max_length=MAX_WINDOW_NODES)] = ()
+    start: Time | None = None
+    until: Time | None = None
+    role: Name | None = None
+    evict: bool = False
+    reason: Text | None = None
+    gone: bool = False
+
+    def __post_init__(self) -> None:
+        if self.gone:
+            return
+        if not self.nodes:
+            raise ValueError("nodes: name at least one node")
+        if self.start is None:
+            raise ValueError("from: give the time at which the window begins, in milliseconds")
+        if self.until is not None and self.until <= self.start:
+            raise ValueError("until: give a time later than `from`")
+        if self.role == "*":
+            raise ValueError("role: name a role, or leave it out for maintenance")
+        if self.role is not None:
+            check_role(self.role)
+
+
+class SetSender(Event, frozen=True, kw_only=True, tag="sender"):
+    name: Name
+    roles: Annotated[tuple[Name, ...], Meta(max_length=4096)] = ()
+    admin: bool = False
+    max_waiting: Annotated[int, Meta(ge=1, lt=2**31)] = DEFAULT_MAX_WAITING
+    gone: bool = False
+
+    def __post_init__(self) -> None:
+        for role in self.roles:
+            check_role(role, "roles")
+
+    def may_use(self, role: str) -> bool:
+        return any(role_is_within(role, own) for own in self.roles)
 
 
 class SetPool(Event, frozen=True, kw_only=True, tag="pool"):
@@ -257,6 +361,12 @@ class SetPool(Event, frozen=True, kw_only=True, tag="pool"):
     node_timeout_ms: Duration | None = None
     oversubscription: Oversubscription | None = None
     plugins: tuple[Name, ...] | None = None
+    stuck_ms: Duration | None = None
+    min_run_ms: Duration | None = None
+    fairness_half_life_ms: Duration | None = None
+    declared_roles_only: bool | None = None
+    backfill: Backfill | None = None
+    gone: bool = False
 
     def __post_init__(self) -> None:
         if not all(0 <= weight <= MAX_WEIGHT for weight in (self.weights or {}).values()):
@@ -287,6 +397,23 @@ class Invalid(Event, frozen=True, kw_only=True, tag="invalid"):
     """The offers of an unreadable `accept`, which count as declined."""
 
 
+def set_sender(event: Event, sender: str | None) -> None:
+    """For an event that has just been read: whatever it says, it and its claims are this one's."""
+    force_setattr(event, "sender", sender)
+    if type(event) is Claim and sender is not None:
+        force_setattr(event, "user", sender)
+    for claim in event.claims if type(event) is Accept else ():
+        set_sender(claim, sender)
+
+
+def selector_key(selector: Selector | None) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    """One spelling for all selectors that mean the same."""
+    return tuple(
+        (key, (values,) if isinstance(values, str) else tuple(sorted(set(values))))
+        for key, values in sorted((selector or {}).items())
+    )
+
+
 def is_device_amount(thousandths: int) -> bool:
     return thousandths < UNIT or not thousandths % UNIT
 
@@ -295,10 +422,13 @@ def describe_counts(counts: tuple[int | float, ...]) -> str:
     return ", ".join(str(as_number(parse_amount(count))) for count in counts[:32])
 
 
-NodeEvent = NodeUp | NodeDrain | NodeDown | DeviceHealth | DeviceSlice | DeviceAllocation
+NodeEvent = (
+    NodeUp | NodeDrain | NodeUndrain | NodeDown | DeviceHealth | DeviceSlice | DeviceAllocation
+)
 OfferEvent = Subscribe | Accept | Decline | Suppress | Revive | Unsubscribe
-PolicyEvent = SetRole | SetPool | DeviceClass
-InputEvent = NodeEvent | Claim | Release | Ack | OfferEvent | Usage | PolicyEvent | Tick
+PolicyEvent = SetRole | SetSender | SetPool | DeviceClass | Window | Budget
+ClaimEvent = Claim | Release | Cancel | Extend | Regroup | Ack
+InputEvent = NodeEvent | ClaimEvent | OfferEvent | Usage | PolicyEvent | Tick
 """What a producer may send."""
 JournalEvent = InputEvent | Resume | Invalid
 

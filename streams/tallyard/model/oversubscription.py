@@ -1,5 +1,7 @@
 """The pool setting `oversubscription`."""
 
+from fractions import Fraction
+from functools import cache
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
@@ -87,3 +89,13 @@ class Oversubscription(Value, frozen=True, kw_only=True, rename={"source": "from
 
 def _is_scavengeable(name: str) -> bool:
     return name != "ports" and not is_device_name(name)
+
+
+def limit_of(capacity: int, pressure: float) -> int:
+    numerator, denominator = _ratio(pressure)
+    return capacity * numerator // denominator
+
+
+@cache
+def _ratio(written: float) -> tuple[int, int]:
+    return Fraction(str(written)).as_integer_ratio()

@@ -30,6 +30,18 @@ def port_ranges(mask: int) -> list[list[int]]:
     return [[run.start(), run.end() - 1] for run in re.finditer("1+", bin(mask)[:1:-1])]
 
 
+def lowest_port(mask: int) -> int | None:
+    return (mask & -mask).bit_length() - 1 if mask else None
+
+
+def lowest_ports(mask: int, count: int) -> int:
+    """The mask of the `count` lowest, or of all if there are fewer."""
+    rest = mask
+    for _ in range(count):
+        rest &= rest - 1
+    return mask ^ rest
+
+
 class HostPort(Value, frozen=True, kw_only=True):
     """A Kubernetes host port. Nodes need not list it; two claims on a node may not clash."""
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Self
 from weakref import WeakValueDictionary
 
+from tallyard.model.interning import intern
 from tallyard.model.mesos import mesos_items
 from tallyard.model.ports import port_mask, port_ranges
 from tallyard.model.quantities import MAX_AMOUNT, MAX_QUOTA, as_number, parse_amount
@@ -43,11 +44,13 @@ class Resources:
         least = 0 if cls._keeps_zeros else 1
         items = tuple(sorted([item for item in amounts.items() if item[1] >= least]))
         key = (cls, items, ports, reserved)
-        found: Self | None = cls._interned.get(key)
+        table: WeakValueDictionary[Any, Self] = cls._interned
+        found = table.get(key)
         if found is None:
-            found = cls._interned[key] = object.__new__(cls)
-            found.amounts, found.items, found.ports = dict(items), items, ports
-            found.reserved, found._json = reserved, None
+            made = object.__new__(cls)
+            made.amounts, made.items, made.ports = dict(items), items, ports
+            made.reserved, made._json = reserved, None
+            found = intern(table, key, made)
         return found
 
     @classmethod

@@ -5,10 +5,11 @@ from typing import Literal
 import msgspec
 
 from tallyard.model.oversubscription import Oversubscription
-from tallyard.model.values import Value
+from tallyard.model.values import Tier, Value
 
 Placement = Literal["fragmentation", "binpack", "spread"]
 DeviceScore = Literal["sum", "ring"]
+Backfill = Literal["shortest", "arrival"]
 
 
 class Settings(Value, frozen=True, kw_only=True):
@@ -29,3 +30,13 @@ class Settings(Value, frozen=True, kw_only=True):
     """A node silent for so long is down; 0 turns this off."""
     oversubscription: Oversubscription = Oversubscription()
     plugins: tuple[str, ...] = ()
+    stuck_ms: int = 600_000
+    min_run_ms: int = 0
+    fairness_half_life_ms: int = 0
+    declared_roles_only: bool = False
+    backfill: Backfill = "shortest"
+    """The order in which a role's claims pass one of its own that starves."""
+
+    def sure_tier(self, asked: Tier | None) -> Tier | None:
+        """None if it is firm only where a guarantee or reservation covers it."""
+        return asked or (None if self.revocable_by_default else "firm")

@@ -5,9 +5,11 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
-from tallyard.model.constraints import NodeSelector
+from tallyard.model.capacity import Capacity, CapacityPolicy, Quantity, check_amount
+from tallyard.model.constraints import NodeSelector, Taint, Toleration, selects
 from tallyard.model.device_values import parse_quantity, parse_version
 from tallyard.model.event import Event
+from tallyard.model.quantities import UNIT
 from tallyard.model.topology import Wiring
 from tallyard.model.values import Name, Text, Value, excerpt
 
@@ -25,9 +27,16 @@ _Key = Annotated[str, Meta(min_length=1, max_length=96)]
 _Selectors = Annotated[
     tuple[Annotated[str, Meta(max_length=MAX_SELECTOR_LENGTH)], ...], Meta(max_length=32)
 ]
+_Capacities = Annotated[tuple[Capacity, ...], Meta(max_length=MAX_ATTRIBUTES)]
+_CounterSets = Annotated[
+    dict[_Key, Annotated[dict[_Key, Quantity], Meta(max_length=256)]], Meta(max_length=32)
+]
 
 DeviceId = tuple[str, str, str]
 """Driver, device pool and name."""
+
+
+_NO_POLICY = CapacityPolicy()
 
 
 class Attribute(Value, frozen=True, kw_only=True, rename={"integer": "int", "boolean": "bool"}):
@@ -47,12 +56,58 @@ class Device(Value, frozen=True, kw_only=True):
     name: Name
     attributes: dict[_Key, Attribute] = field(default_factory=dict)
     capacity: dict[_Key, _Short] = field(default_factory=dict)
+    taints: Annotated[tuple[Taint, ...], Meta(max_length=64)] = ()
+    counters: _CounterSets = field(default_factory=dict)
+    shared: bool = False
+    policies: dict[_Key, CapacityPolicy] = field(default_factory=dict)
+    node: Name | None = None
+    node_selector: NodeSelector | None = None
+    binds_to_node: bool = False
+    needs_attaching: bool = False
+    blocked: Text | None = None
 
     def __post_init__(self) -> None:
         if len(self.attributes) + len(self.capacity) > MAX_ATTRIBUTES:
             raise ValueError(f"a device has at most {MAX_ATTRIBUTES} attributes and capacities")
         for amount in self.capacity.values():
             parse_quantity(amount)
+        _check_counters(self.counters)
+        if self.policies and not (self.shared and self.policies.keys() <= self.capacity.keys()):
+            raise ValueError("policies: they are for the capacities of a `shared` device")
+        if self.node_selector is not None and (len(self.node_selector) != 1 or self.node):
+            raise ValueError("node_selector: give exactly one term, and no `node`")
+
+    def is_reached_from(self, node: str, labels: dict[str, str]) -> bool:
+        if self.node_selector is not None:
+            return selects(self.node_selector, node, labels)
+        return self.node in (None, node)
+
+    def consumption(self, asked: tuple[Capacity, ...]) -> tuple[Capacity, ...] | None:
+        """What a request takes of each capacity, or None if the device cannot serve it.
+
+        Of a capacity that it does not name, it takes the default, or else all.
+        """
+        wanted = {each.name: each.amount for each in asked}
+        if not wanted.keys() <= self.capacity.keys():
+            return None
+        taken = []
+        for name, whole in sorted(self.capacity.items()):
+            policy = self.policies.get(name, _NO_POLICY)
+            amount = policy.round_up(wanted[name]) if name in wanted else policy.default or whole
+            if amount is None or not 0 <= parse_quantity(amount) <= parse_quantity(whole):
+                return None
+            taken.append(Capacity(name=name, amount=amount))
+        return tuple(taken)
+
+    def share_of(self, consumed: tuple[Capacity, ...]) -> int:
+        """The largest part of any capacity, in thousandths, rounded up."""
+        wholes = {name: parse_quantity(amount) for name, amount in self.capacity.items()}
+        parts = (
+            -(-parse_quantity(each.amount) * UNIT // wholes[each.name])
+            for each in consumed
+            if wholes.get(each.name, 0) > 0
+        )
+        return min(max(parts, default=0), UNIT)
 
     def attribute(self, driver: str, qualified: str) -> Attribute | None:
         """An attribute in the driver's own domain may be listed without the domain."""
@@ -80,6 +135,8 @@ class DeviceSlice(Event, frozen=True, kw_only=True, tag="device_slice"):
     devices: Annotated[tuple[Device, ...], Meta(max_length=MAX_SLICE_DEVICES)] = ()
     topology: Wiring | None = None
     gone: bool = False
+    counters: _CounterSets = field(default_factory=dict)
+    device_class: Name | None = None
 
     def __post_init__(self) -> None:
         if self.gone:
@@ -91,11 +148,21 @@ class DeviceSlice(Event, frozen=True, kw_only=True, tag="device_slice"):
         if self.node_selector is not None and len(self.node_selector) != 1:
             raise ValueError("node_selector: give exactly one term")
         _refuse_repeats("devices", (device.name for device in self.devices))
+        _check_counters(self.counters)
+        if not self.all_nodes and any(each.node or each.node_selector for each in self.devices):
+            raise ValueError("devices: only with `all_nodes` may a device name its own nodes")
         if self.topology is not None:
             try:
                 self.topology.check(len(self.devices))
             except ValueError as error:
                 raise ValueError(f"topology: {error}") from None
+
+    def homes(self) -> list[str | None]:
+        """The nodes that reach it; None stands for nodes that it does not name."""
+        if self.node is not None:
+            return [self.node]
+        named = dict.fromkeys(device.node for device in self.devices)
+        return [None] if None in named or not named else list(named)
 
 
 class DeviceOption(Value, frozen=True, kw_only=True):
@@ -106,8 +173,11 @@ class DeviceOption(Value, frozen=True, kw_only=True):
     selectors: _Selectors = ()
     count: _Count = 1
     all: bool = False
+    tolerations: Annotated[tuple[Toleration, ...], Meta(max_length=16)] = ()
+    capacity: _Capacities = ()
 
     def __post_init__(self) -> None:
+        _refuse_repeats("capacity", (each.name for each in self.capacity))
         if self.all and self.count != 1:
             raise ValueError("give `all` or `count`, not both")
         if "/" in self.name:
@@ -121,7 +191,7 @@ class DeviceRequest(DeviceOption, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         DeviceOption.__post_init__(self)
         exact = self.device_class or self.selectors or self.all or self.admin_access
-        if self.first_available and (exact or self.count != 1):
+        if self.first_available and (exact or self.tolerations or self.capacity or self.count != 1):
             raise ValueError("with `first_available`, give only `name`; the options say the rest")
         if not all(option.device_class for _, option in self.options()):
             raise ValueError("give `device_class`, or `first_available` with one in each option")
@@ -137,6 +207,7 @@ class DeviceConstraint(Value, frozen=True, kw_only=True):
     match_attribute: _Key
     requests: Annotated[tuple[str, ...], Meta(max_length=32)] = ()
     """Requests, or options as `request/option`; none means all."""
+    distinct: bool = False
 
     def __post_init__(self) -> None:
         if "/" not in self.match_attribute:
@@ -149,6 +220,13 @@ class AllocatedDevice(Value, frozen=True, kw_only=True):
     device_pool: Name
     device: Name
     admin_access: bool = False
+    share: Annotated[int, Meta(ge=0, le=UNIT)] | None = None
+    """Of a shared device, the thousandths that count in quota."""
+    consumed: _Capacities = ()
+
+    @property
+    def id(self) -> DeviceId:
+        return self.driver, self.device_pool, self.device
 
 
 class Allocation(Value, frozen=True, kw_only=True, cache_hash=True):
@@ -159,9 +237,17 @@ class Allocation(Value, frozen=True, kw_only=True, cache_hash=True):
     node_selector: NodeSelector | None = None
     """The nodes that reach all of the devices; without it, every node does."""
 
+    def taken(self) -> list[AllocatedDevice]:
+        """All but those with admin access, which takes nothing."""
+        return [device for device in self.devices if not device.admin_access]
+
     def exclusive(self) -> list[DeviceId]:
         """The devices that nobody else may have."""
-        return [(d.driver, d.device_pool, d.device) for d in self.devices if not d.admin_access]
+        return [device.id for device in self.taken() if device.share is None]
+
+    def picks(self) -> set[tuple[str, DeviceId]]:
+        """Each device with its request."""
+        return {(device.request, device.id) for device in self.devices}
 
 
 class DeviceAllocation(Event, frozen=True, kw_only=True, tag="device_allocation"):
@@ -196,6 +282,12 @@ class DeviceClaim(Value, frozen=True, kw_only=True):
 
 
 InventoryEvent = DeviceClass | DeviceSlice | DeviceAllocation
+
+
+def _check_counters(sets: _CounterSets) -> None:
+    for counters in sets.values():
+        for amount in counters.values():
+            check_amount(amount)
 
 
 def _refuse_repeats(where: str, names: Iterable[str]) -> None:

@@ -9,6 +9,7 @@ from tallyard.model.values import MAX_DEVICES, excerpt
 PCIE_WEIGHTS = {"SYS": 10, "SOC": 10, "NODE": 20, "PHB": 30, "PXB": 40, "PIX": 50}
 BONDED_LINK_WEIGHT = 100
 MAX_COLUMNS = 4 * MAX_DEVICES
+_LONGEST_LABEL = 64
 
 # Pasting often drops the escape character and keeps the rest of an underline code.
 _NOISE = re.compile(r"(?:\x1b|\^\[)?\[[\d;]{0,16}m|[\ufeff\u200b\x00]")
@@ -17,6 +18,13 @@ _DEVICE = re.compile(r"(?:[A-Z]PU|[DH]CU|MLU)(\d{1,6})", re.ASCII)
 _BONDED = re.compile(r"(?:NV|ICN)([1-9]\d{0,3})", re.ASCII)
 _NIC_NAME = re.compile(r"\s*(NIC\d+)\s*:\s*([\w.:@-]{1,64})[\s,]*", re.ASCII | re.IGNORECASE)
 _CPU_LIST = re.compile(r"\d[\d,-]*", re.ASCII)
+# A terminal drops the tab at its right margin, so two headings, or two cells, may run together.
+_HEADING_START = re.compile(
+    r"(?<=\d)(?=(?:[A-Z]PU|[DH]CU|MLU|NIC)\d|mlx\d_|CPU$|NUMA$)|(?<=Affinity)(?=[A-Z])",
+    re.ASCII | re.IGNORECASE,
+)
+_LINK = rf"X|{'|'.join(PCIE_WEIGHTS)}|(?:NV|ICN)\d{{1,4}}(?![\d,-])"
+_TWO_CELLS = re.compile(rf"({_LINK})({_LINK}|\d[\d,-]*|N/A)", re.ASCII)
 
 
 class TopoText(NamedTuple):
@@ -82,11 +90,30 @@ def _words(line: str, commas: bool) -> list[str]:
 def _find_header(lines: list[str]) -> tuple[int, list[str], bool]:
     for number, line in enumerate(lines):
         words = _words(line, "," in line)
-        if words and _DEVICE.fullmatch(words[0].upper()):
+        if words and _DEVICE.fullmatch(_HEADING_START.split(words[0].upper())[0]):
             if "X" in map(str.upper, words):
                 break
-            return number, words, "," in line
+            return number, _headings(words, lines[number + 1 :]), "," in line
     raise ValueError("found no header line such as `GPU0 GPU1 ...`; give the output of `topo -m`")
+
+
+def _headings(words: list[str], lines_below: list[str]) -> list[str]:
+    """Parts the words that are two headings. Each column also labels a row, whatever its name."""
+    labels = {label for line in lines_below for label in _words(line, "," in line)[:1]}
+    headings = []
+    for word in words:
+        cuts = range(1, min(len(word), _LONGEST_LABEL))
+        cut = next((n for n in cuts if word[:n] in labels and word[n:] in labels), None)
+        if word in labels:
+            headings.append(word)
+        else:
+            headings += [word[:cut], word[cut:]] if cut else _HEADING_START.split(word)
+    return headings
+
+
+def _cells(words: list[str]) -> list[str]:
+    pairs = ((word, _TWO_CELLS.fullmatch(word)) for word in words)
+    return [cell for word, two in pairs for cell in (two.groups() if two else [word])]
 
 
 def _read_rows(
@@ -103,6 +130,7 @@ def _read_rows(
             raise ValueError(f"line {number}: {label} has a row but no column")
         if label in rows:
             raise ValueError(f"line {number}: {label} has a second row; give one node's matrix")
+        words = _cells(words)
         if len(words) < width:
             raise ValueError(f"line {number}: {label} has {len(words)} cells for {width} columns")
         rows[label] = _Row(number, words[:width], words[width:])

@@ -9,10 +9,15 @@ from weakref import WeakValueDictionary
 import msgspec
 from msgspec.structs import force_setattr
 
+from tallyard.model.interning import intern
 from tallyard.model.topo_text import TopoText, cell_weight, parse_topo_text
 from tallyard.model.values import MAX_DEVICES, Name, Value
 
 MAX_LINK_WEIGHT = 10**18
+_OTHER_TOOLS = (
+    "Only nvidia-smi's and ppu-smi's matrices are read; for another tool's, "
+    "give `links`, a matrix of weights in which higher is better"
+)
 
 Matrix = tuple[tuple[int | float, ...], ...]
 NumaNode = Annotated[int, msgspec.Meta(ge=-1, lt=2**31)]
@@ -81,7 +86,7 @@ class Wiring(Value, frozen=True, kw_only=True, cache_hash=True, gc=True, dict=Tr
         key = (self.links and repr(self.links), self.text, self.numa)
         found = _layouts.get(key)
         if found is None:
-            found = _layouts[key] = _work_out(self)
+            found = intern(_layouts, key, _work_out(self))
         return found
 
 
@@ -91,7 +96,7 @@ def _work_out(wiring: Wiring) -> Layout:
         try:
             parsed = parse_topo_text(wiring.text)
         except ValueError as error:
-            raise ValueError(f"`text`: {error}") from None
+            raise ValueError(f"`text`: {error}. {_OTHER_TOOLS}") from None
         weights: Matrix = tuple(tuple(cell_weight(c) or 0 for c in row) for row in parsed.cells)
     elif wiring.links is not None:
         weights = _checked(wiring.links)
@@ -125,7 +130,7 @@ def _graph(weights: Matrix, homes: Sequence[Hashable]) -> Graph:
     found = _graphs.get((weights, groups))
     if found is None:
         uniform = len({weight for n, row in enumerate(weights) for weight in row[:n]}) < 2
-        found = _graphs[weights, groups] = Graph(weights, groups, uniform)
+        found = intern(_graphs, (weights, groups), Graph(weights, groups, uniform))
     return found
 
 

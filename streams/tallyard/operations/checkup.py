@@ -1,23 +1,31 @@
 """The checks of `tallyard doctor` that need the brokers."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from typing import Any
 
-from aiokafka.errors import UnknownTopicOrPartitionError
 from aiokafka.protocol.admin import ApiVersionRequest
 
-from tallyard.agents.recovery import check_partition_count
 from tallyard.errors import TallyardError
+from tallyard.formats.avro.layout import Unreadable
 from tallyard.formats.journal_topic import Chunk, join, unpack
-from tallyard.formats.wire import Unreadable, decode_record
+from tallyard.formats.wire import CONFLUENT, decode_record
 from tallyard.kafka.connection import CONNECT_SECONDS, Connection
-from tallyard.kafka.inputs import registry_of
-from tallyard.kafka.reader import TopicReader, open_topic
-from tallyard.kafka.topics import ALL_TOPICS, admin_client, topic_faults
+from tallyard.kafka.network.metadata import UNKNOWN_TOPIC, Topic
+from tallyard.kafka.reader import TopicReader, open_topic, pool_partitions
+from tallyard.kafka.topics import (
+    ALL_TOPICS,
+    admin_client,
+    missing_text,
+    topic_faults,
+    topic_settings,
+)
+from tallyard.kafka.writer_schemas import WriterSchemas
 from tallyard.model.record import ENGINE_VERSION, Record
 from tallyard.operations.finding import Finding
+from tallyard.operations.progress import check_progress
+from tallyard.operations.replication import check_replication
 from tallyard.operations.rights import (
     TOPIC_RIGHTS,
     User,
@@ -25,6 +33,7 @@ from tallyard.operations.rights import (
     describe_group,
     describe_topics,
 )
+from tallyard.operations.senders import check_senders
 
 _METADATA, _METADATA_WITH_RIGHTS = 3, 8
 _LOOK_BACK = 200
@@ -38,6 +47,8 @@ async def check_deployment(kafka: Connection, user: User) -> AsyncIterator[Findi
         "rights": checkup.rights,
         "topics": checkup.topics,
         "journal": checkup.journal,
+        "progress": checkup.progress,
+        "senders": lambda: check_senders(kafka, user == "sender"),
         "workers": checkup.workers,
         "registry": checkup.registry,
     }
@@ -55,9 +66,9 @@ async def check_deployment(kafka: Connection, user: User) -> AsyncIterator[Findi
 class _Checkup:
     def __init__(self, kafka: Connection, user: User) -> None:
         self._kafka, self._user = kafka, user
-        self._topics: dict[str, dict[str, Any]] = {}
+        self._topics: dict[str, Topic] = {}
         """Those that exist, or that are hidden from this login."""
-        self._reads_all = False
+        self._reads_all, self._brokers = False, 0
 
     async def brokers(self) -> list[Finding]:
         kafka = self._kafka
@@ -68,8 +79,8 @@ class _Checkup:
             if found := [fault for fault in faults if fault]:
                 return found
             topics = await describe_topics(kafka, admin)
-        missing = UnknownTopicOrPartitionError.errno
-        self._topics = {kind: one for kind, one in topics.items() if one["error_code"] != missing}
+        self._topics = {kind: one for kind, one in topics.items() if one.error != UNKNOWN_TOPIC}
+        self._brokers = len(listed)
         return [Finding("broker", "ok", f"{len(listed)} reached, through {kafka.brokers}")]
 
     async def _broker_fault(self, admin: Any, broker: Any) -> Finding | None:
@@ -93,7 +104,7 @@ class _Checkup:
     async def rights(self) -> list[Finding]:
         async with admin_client(self._kafka) as admin:
             found = await check_rights(self._kafka, admin, self._user, self._topics)
-        self._reads_all = found[0].status == "ok" and "journal" in TOPIC_RIGHTS[self._user]
+        self._reads_all = found[0].status == "ok" and "policy" in TOPIC_RIGHTS[self._user]
         return found
 
     async def topics(self) -> list[Finding]:
@@ -101,46 +112,55 @@ class _Checkup:
         if not self._topics:
             remedy = "check --prefix, or start `tallyard worker`, which creates them"
             return [Finding("topics", "warning", f"there are no topics {kafka.prefix}.*", remedy)]
+        topics = {kind: one for kind, one in self._topics.items() if one.partitions}
+        settings = {}
         if self._reads_all:
-            faults = await topic_faults(kafka)
+            led = all(one.leader >= 0 for topic in topics.values() for one in topic.partitions)
+            faults = await topic_faults(kafka, (led and await pool_partitions(kafka)) or 1)
+            async with admin_client(kafka) as admin:
+                settings = await topic_settings(kafka, admin, topics)
         else:
-            absent = [kafka.topic(kind) for kind in needed if kind not in self._topics]
-            faults = [f"{name} is missing; `tallyard worker` creates it" for name in absent]
+            faults = [missing_text(kafka, kind) for kind in needed if kind not in self._topics]
         found = [Finding.of_fault("topics", fault) for fault in faults]
-        return found + list(self._replication())
+        return found + (
+            list(check_replication(kafka, topics, settings, self._brokers)) if topics else []
+        )
 
-    def _replication(self) -> Iterator[Finding]:
-        topics = {kind: one for kind, one in self._topics.items() if one["partitions"]}
-        partitions = [one for topic in topics.values() for one in topic["partitions"]]
-        if leaderless := sum(one["leader"] < 0 for one in partitions):
-            remedy = "start the brokers that hold them"
-            yield Finding("topics", "failed", f"{leaderless} partitions have no leader", remedy)
-        elif behind := sum(len(one["isr"]) < len(one["replicas"]) for one in partitions):
-            message = f"{behind} partitions have a replica that is out of step"
-            yield Finding("topics", "warning", message, "look for a broker that is down or slow")
-        elif partitions:
-            copies = min(len(one["replicas"]) for one in partitions)
-            message = f"{len(topics)} found, with {len(partitions) // len(topics)} partitions and "
-            if copies > 1:
-                yield Finding("topics", "ok", f"{message}{copies} replicas")
-            else:
-                remedy = "for production, keep 3 on 3 brokers: a lost disk loses the journal"
-                yield Finding("topics", "warning", f"{message}1 replica", remedy)
+    def _can_read_all(self) -> bool:
+        partitions = [one for topic in self._topics.values() for one in topic.partitions]
+        is_whole = len(self._topics) == len(ALL_TOPICS)
+        return self._reads_all and is_whole and all(one.leader >= 0 for one in partitions)
+
+    async def progress(self) -> list[Finding]:
+        return await check_progress(self._kafka) if self._can_read_all() else []
 
     async def journal(self) -> list[Finding]:
-        if not self._reads_all or len(self._topics) < len(ALL_TOPICS):
+        if not self._can_read_all():
             return []
         async with open_topic(self._kafka, "journal") as journal:
-            await check_partition_count(self._kafka, journal.partitions)
             last = [await _last_round(journal, number) for number in range(journal.partitions)]
+        return [*self._check_count(journal.partitions), *self._check_engines(last)]
+
+    def _check_count(self, count: int) -> list[Finding]:
+        if len(self._topics["commands"].partitions) == count:
+            return []
+        message = f"pools stay on {count} partitions, but {self._kafka.topic('commands')} has more"
+        remedy = "a consumer that may not read the journal must not ask for a single pool"
+        return [Finding("journal", "warning", message, remedy)]
+
+    def _check_engines(self, last: list[Record | None]) -> list[Finding]:
         engines = sorted({record.engine for record in last if record})
         if not engines:
             return [Finding("journal", "ok", "no recent round")]
         message = f"its latest rounds are of engine {' and '.join(map(str, engines))}"
         if engines == [ENGINE_VERSION]:
             return [Finding("journal", "ok", f"{message}, as this one is")]
-        remedy = "run one version everywhere: `audit` decides again only rounds of its own engine"
-        return [Finding("journal", "warning", f"{message}; this is {ENGINE_VERSION}", remedy)]
+        remedy = "run one version everywhere: `audit` recomputes only the rounds of its own engine"
+        return [
+            Finding(
+                "journal", "warning", f"{message}; this program has engine {ENGINE_VERSION}", remedy
+            )
+        ]
 
     async def workers(self) -> list[Finding]:
         async with admin_client(self._kafka) as admin:
@@ -151,14 +171,14 @@ class _Checkup:
             return [Finding("workers", "warning", "none is running", "start `tallyard worker`")]
         if group.state != "Stable":
             remedy = "wait a few seconds; if it lasts, look for a worker that keeps restarting"
-            return [Finding("workers", "warning", "they are sharing out partitions", remedy)]
+            return [Finding("workers", "warning", "the workers are rebalancing partitions", remedy)]
         return [Finding("workers", "ok", f"{group.members} running")]
 
     async def registry(self) -> list[Finding]:
-        if (registry := registry_of(self._kafka)) is None:
+        if (registry := WriterSchemas(self._kafka).registry) is None:
             return []
         with suppress(Unreadable):  # To say that it has no such schema, it must have answered.
-            await asyncio.to_thread(registry.layout, 1)
+            await asyncio.to_thread(registry.find, CONFLUENT + (1).to_bytes(4))
         return [Finding("registry", "ok", f"{registry.url} answers")]
 
 

@@ -1,7 +1,8 @@
-"""Reads the YAML of `tallyard apply`: for each pool, a document of settings and roles."""
+"""Reads the YAML of `tallyard apply`: for each pool, a document of settings, roles and senders."""
 
 import re
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import yaml
@@ -9,15 +10,16 @@ import yaml
 from tallyard.errors import TallyardError
 from tallyard.formats.events import DEFAULT_POOL, event_from
 from tallyard.formats.json_form import json_decoder
+from tallyard.formats.spelling import suggestion
 from tallyard.formats.text import Path, name_of, read_text
 from tallyard.model.event import Event
-from tallyard.model.events import Invalid, SetPool, SetRole
+from tallyard.model.events import Invalid, SetPool, SetRole, SetSender, Window
 from tallyard.model.values import excerpt
-from tallyard.operations.spelling import suggestion
 
 MOST_VALUES = 1_000_000
 """Aliases can make a short file stand for any number of values."""
 
+_TEXT_FIELDS = ("selector", "tolerations", "nodes", "role", "roles", "reason")
 _TAG = "tag:yaml.org,2002:"
 _NUMBER = re.compile(r"(-?)\+?0*(\d{1,30}(?:\.\d{1,30})?(?:[eE][-+]?\d{1,2})?)", re.ASCII)
 _numbers = json_decoder(int | float | str)
@@ -29,6 +31,9 @@ Entries = dict[str, tuple[yaml.Node, yaml.Node]]
 class Policy(NamedTuple):
     settings: SetPool
     roles: list[SetRole]
+    senders: list[SetSender]
+    windows: list[Window] | None
+    """None if the document does not speak of windows."""
 
     @property
     def pool(self) -> str:
@@ -75,7 +80,7 @@ class _Reader:
 
     def _policy(self, document: yaml.Node) -> Policy:
         parts = self._entries(document, "a document")
-        self._refuse_others(parts, ["pool", "settings", "roles"], "")
+        self._refuse_others(parts, ["pool", "settings", "roles", "senders", "windows"], "")
         values = {name: value for name, (_, value) in parts.items()}
         pool = values.get("pool")
         if pool is not None and (not isinstance(pool, yaml.ScalarNode) or _is_null(pool)):
@@ -87,7 +92,15 @@ class _Reader:
             self._event(SetRole, fixed | {"role": name}, key, value, f"role {excerpt(name)}")
             for name, (key, value) in self._entries(values.get("roles"), "roles").items()
         ]
-        return Policy(settings, roles)
+        senders = [
+            self._event(SetSender, fixed | {"name": name}, key, value, f"sender {excerpt(name)}")
+            for name, (key, value) in self._entries(values.get("senders"), "senders").items()
+        ]
+        windows = [
+            self._event(Window, fixed | {"window": name}, key, value, f"window {excerpt(name)}")
+            for name, (key, value) in self._entries(values.get("windows"), "windows").items()
+        ]
+        return Policy(settings, roles, senders, windows if "windows" in values else None)
 
     def _event(
         self,
@@ -98,9 +111,10 @@ class _Reader:
         what: str,
     ) -> Any:
         entries = self._entries(node, what)
-        taken = {*Event.__struct_fields__, *fixed}
-        self._refuse_others(entries, [n for n in kind.__struct_fields__ if n not in taken], what)
-        fields = {name: self._plain(value) for name, (_, value) in entries.items()}
+        taken = {*Event.__struct_fields__, *fixed, "gone"}
+        known = [name for name in kind.__struct_encode_fields__ if name not in taken]
+        self._refuse_others(entries, known, what)
+        fields = {name: self._field(name, value) for name, (_, value) in entries.items()}
         event = event_from({"type": kind.__struct_config__.tag, **fixed, **fields})
         if isinstance(event, Invalid):
             field = re.split(r"[:.\[]", event.reason)[0]
@@ -136,13 +150,26 @@ class _Reader:
                 own[key.value] = key, value
         return merged | own
 
-    def _plain(self, node: yaml.Node) -> object:
+    def _field(self, name: str, node: yaml.Node) -> object:
+        value = self._plain(node, as_text=name in _TEXT_FIELDS)
+        if name not in ("from", "until") or not isinstance(value, str):
+            return value
+        try:
+            when = datetime.fromisoformat(value)
+            return round(when.replace(tzinfo=when.tzinfo or UTC).timestamp() * 1000)
+        except ValueError:
+            problem = f"{name}: write a date and time, as in 2026-03-01T02:00Z"
+            raise self._fault(node, problem) from None
+
+    def _plain(self, node: yaml.Node, as_text: bool) -> object:
         self._spend(node)
         if isinstance(node, yaml.MappingNode):
             entries = self._entries(node, "it").items()
-            return {name: self._plain(value) for name, (_, value) in entries}
+            return {name: self._plain(value, as_text) for name, (_, value) in entries}
         if isinstance(node, yaml.SequenceNode):
-            return [*map(self._plain, node.value)]
+            return [self._plain(each, as_text) for each in node.value]
+        if as_text:
+            return None if _is_null(node) else node.value
         if node.tag == f"{_TAG}bool":
             return yaml.SafeLoader.bool_values.get(node.value.lower(), node.value)
         # YAML 1.1 would read 010 as 8 and 1:30 as 90.

@@ -14,70 +14,29 @@ from aiokafka.errors import (
     for_code,
 )
 from aiokafka.protocol.admin import DescribeGroupsRequest_v3, DescribeGroupsResponse_v3
-from aiokafka.protocol.api import Request, RequestStruct, Response
-from aiokafka.protocol.types import Array, Boolean, Int16, Int32, Schema, String
+from aiokafka.protocol.api import Request
 
-from tallyard.agents.transactions import transactional_id
+from tallyard.kafka.acls import OPERATIONS, allows
 from tallyard.kafka.connection import Connection
+from tallyard.kafka.network.metadata import MetadataRequest, Topic
+from tallyard.kafka.network.transport import network_of
+from tallyard.kafka.producers import transactional_id
 from tallyard.kafka.topics import ALL_TOPICS
 from tallyard.operations.finding import Finding
 
-User = Literal["worker", "operator", "producer", "consumer", "auditor"]
+User = Literal["worker", "operator", "producer", "consumer", "auditor", "sender"]
 
-_BITS = {"Read": 3, "Write": 4, "Delete": 6, "DescribeConfigs": 10}
 _TO_READ: dict[str, tuple[str, ...]] = dict.fromkeys(ALL_TOPICS, ("Read", "DescribeConfigs"))
 _TO_RUN = dict.fromkeys(ALL_TOPICS, ("Read", "Write", "DescribeConfigs"))
 TOPIC_RIGHTS: dict[User, dict[str, tuple[str, ...]]] = {
     "worker": _TO_RUN | {"snapshots": (*_TO_RUN["snapshots"], "Delete")},
-    "operator": _TO_READ | {"policy": _TO_RUN["policy"]},
+    "operator": _TO_READ | {kind: _TO_RUN[kind] for kind in ("policy", "nodes")},
     "producer": dict.fromkeys(("nodes", "claims", "usage"), ("Write",)),
     "consumer": {"commands": ("Read",)},
     "auditor": _TO_READ,
+    "sender": dict.fromkeys(("commands", "journal", "snapshots"), ("Read",)),
 }
 _TRANSACTION_COORDINATOR = 1
-_TEXT = String("utf-8")
-
-
-class _MetadataResponse(Response):  # type: ignore[misc]
-    """Version 8 is the first to give a topic's allowed operations; aiokafka stops at 5."""
-
-    API_KEY, API_VERSION = 3, 8
-    _PARTITIONS = Array(
-        *(("error_code", Int16), ("partition", Int32), ("leader", Int32), ("epoch", Int32)),
-        *((name, Array(Int32)) for name in ("replicas", "isr", "offline_replicas")),
-    )
-    _TOPICS = Array(
-        *(("error_code", Int16), ("topic", _TEXT), ("is_internal", Boolean)),
-        *(("partitions", _PARTITIONS), ("operations", Int32)),
-    )
-    SCHEMA = Schema(
-        ("throttle_time_ms", Int32),
-        ("brokers", Array(("node_id", Int32), ("host", _TEXT), ("port", Int32), ("rack", _TEXT))),
-        ("cluster_id", _TEXT),
-        ("controller_id", Int32),
-        ("topics", _TOPICS),
-        ("operations", Int32),
-    )
-
-
-class _MetadataStruct(RequestStruct):  # type: ignore[misc]
-    API_KEY, API_VERSION, RESPONSE_TYPE = 3, 8, _MetadataResponse
-    SCHEMA = Schema(
-        ("topics", Array(_TEXT)),
-        ("allow_auto_topic_creation", Boolean),
-        ("include_cluster_authorized_operations", Boolean),
-        ("include_topic_authorized_operations", Boolean),
-    )
-
-
-class _MetadataRequest(Request[_MetadataStruct]):  # type: ignore[misc]
-    API_KEY = 3
-
-    def __init__(self, topics: list[str]) -> None:
-        self._topics = topics
-
-    def build(self, struct: Any) -> Any:
-        return struct(self._topics, False, False, True)
 
 
 class _GroupsStruct(DescribeGroupsRequest_v3):  # type: ignore[misc]
@@ -120,23 +79,23 @@ async def describe_group(kafka: Connection, admin: Any) -> Group | None:
         await asyncio.sleep(0.1)
 
 
-async def describe_topics(kafka: Connection, admin: Any) -> dict[str, dict[str, Any]]:
+async def describe_topics(kafka: Connection, admin: Any) -> dict[str, Topic]:
     """By kind: the error code, partitions and allowed operations of each topic."""
     kinds = {kafka.topic(kind): kind for kind in ALL_TOPICS}
-    response = await admin._send_request(_MetadataRequest(list(kinds)))
-    return {kinds[topic["topic"]]: topic for topic in response.to_object()["topics"]}
+    found = await network_of(admin).ask_metadata(MetadataRequest(list(kinds), rights=True))
+    return {kinds[name]: topic for name, topic in found.topics.items()}
 
 
 async def check_rights(
-    kafka: Connection, admin: Any, user: User, topics: dict[str, dict[str, Any]]
+    kafka: Connection, admin: Any, user: User, topics: dict[str, Topic]
 ) -> list[Finding]:
     """`topics` leaves out those that are known to be missing."""
     lacking = []
     for kind, needed in TOPIC_RIGHTS[user].items():
-        if kind in topics:
-            allowed = 0 if topics[kind]["error_code"] else topics[kind]["operations"]
-            if absent := [right for right in needed if not allowed >> _BITS[right] & 1]:
-                lacking.append((absent, f"--topic {kafka.topic(kind)}"))
+        if absent := [
+            right for right in needed if kind in topics and not allows(topics[kind], right)
+        ]:
+            lacking.append((absent, f"--topic {kafka.topic(kind)}"))
     if user == "worker":
         lacking += [lack async for lack in _further_lacks(kafka, admin, topics)]
     found = [_lack(kafka, rights, resource) for rights, resource in lacking]
@@ -144,7 +103,7 @@ async def check_rights(
 
 
 async def _further_lacks(
-    kafka: Connection, admin: Any, topics: dict[str, dict[str, Any]]
+    kafka: Connection, admin: Any, topics: dict[str, Topic]
 ) -> AsyncIterator[tuple[list[str], str]]:
     by_prefix = "--resource-pattern-type prefixed"
     if missing := [NewTopic(kafka.topic(kind), 1, 1) for kind in ALL_TOPICS if kind not in topics]:
@@ -152,7 +111,7 @@ async def _further_lacks(
         if any(code == TopicAuthorizationFailedError.errno for _, code, _ in answer.topic_errors):
             yield ["Create"], f"--topic {kafka.prefix}. {by_prefix}"
     group = await describe_group(kafka, admin)
-    if group is None or not group.operations >> _BITS["Read"] & 1:
+    if group is None or not group.operations >> OPERATIONS["Read"] & 1:
         yield ["Read"], f"--group {kafka.group}"
     try:
         # This needs only Describe, which Write implies. Proving Write would fence a worker.

@@ -3,6 +3,8 @@
 
 def warm_up() -> None:
     """Compiles every kernel, or loads it from the cache, so that no round has to."""
-    from tallyard.placement.kernels import compiling, search, sets, waste  # noqa: F401
+    from tallyard import compiling
+    from tallyard.placement.backlog import plans, selection  # noqa: F401
+    from tallyard.placement.kernels import search, sets, waste  # noqa: F401
 
     compiling.compile_all()

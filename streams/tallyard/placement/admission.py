@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from tallyard.compiling import Flags
 from tallyard.model.constraints import Constraints, Requirement
 from tallyard.model.events import NodeUp
 from tallyard.model.values import role_is_within
-from tallyard.placement.kernels.compiling import Flags
 
 _BYTES_KEPT = 48 << 20
 _MOST_KEPT = 2048

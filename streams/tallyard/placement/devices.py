@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from threading import RLock
 from typing import NamedTuple, cast
 
 from tallyard.ledger.room import Bank
@@ -47,25 +48,29 @@ class _Choosers:
     def __init__(self) -> None:
         self.kept: dict[tuple[Graph, DeviceScore], _Chooser] = {}
         self._rows = self._choices = 0
+        self._lock = RLock()
+        """Each partition's rounds have a thread, and a table is filled as it is asked."""
 
     def get(self, graph: Graph, score: DeviceScore) -> _Chooser:
-        chooser = self.kept.get((graph, score))
-        if chooser is None:
-            chooser = self.kept[graph, score] = _Chooser(graph, score)
-            self._rows += chooser.rows
-            while self._rows > _TABLE_ROWS_KEPT:
-                self._rows -= self.kept.pop(next(iter(self.kept))).rows
-        return chooser
+        with self._lock:
+            chooser = self.kept.get((graph, score))
+            if chooser is None:
+                chooser = self.kept[graph, score] = _Chooser(graph, score)
+                self._rows += chooser.rows
+                while self._rows > _TABLE_ROWS_KEPT:
+                    self._rows -= self.kept.pop(next(iter(self.kept))).rows
+            return chooser
 
     def choose(self, graph: Graph, score: DeviceScore, free: int, size: int) -> _Choice:
-        self._choices += 1
-        if self._choices % _CHOICES_KEPT == 0:
-            for other in self.kept.values():
-                other.by_request.clear()
-                other.by_set.clear()
-        chooser = self.get(graph, score)
-        choice = chooser.by_request[free << 9 | size] = chooser.choose(free, size)
-        return choice
+        with self._lock:
+            self._choices += 1
+            if self._choices % _CHOICES_KEPT == 0:
+                for other in self.kept.values():
+                    other.by_request.clear()
+                    other.by_set.clear()
+            chooser = self.get(graph, score)
+            choice = chooser.by_request[free << 9 | size] = chooser.choose(free, size)
+            return choice
 
 
 _choosers = _Choosers()

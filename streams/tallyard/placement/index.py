@@ -1,13 +1,15 @@
 """Finds the best node for a demand. Every answer is a function of the ledger alone."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from enum import Enum
 from typing import TYPE_CHECKING, Final, TypeVar
 
 import numpy as np
 
+from tallyard.compiling import Flags, Words
 from tallyard.ledger.node import Node
+from tallyard.ledger.room import Room
 from tallyard.model.constraints import Constraints
 from tallyard.model.quantities import UNIT
 from tallyard.placement.admission import Admissions
@@ -15,7 +17,6 @@ from tallyard.placement.demand import Demand
 from tallyard.placement.devices import choose_devices
 from tallyard.placement.kernels import layout as at
 from tallyard.placement.kernels import search
-from tallyard.placement.kernels.compiling import Flags, Words
 from tallyard.placement.links import TABLE_DEVICES
 from tallyard.placement.outlook import Outlook
 from tallyard.placement.requests import POLICIES, encode
@@ -42,6 +43,8 @@ SKIP: Final = Skip.SKIP
 class NodeIndex:
     def __init__(self, ledger: "Ledger") -> None:
         self.ledger = ledger
+        self._changed = ledger.changes.rows.follow()
+        self._supposed: dict[int, tuple[Room, int]] = {}
         self._rebuild()
 
     def first(
@@ -75,18 +78,31 @@ class NodeIndex:
             for key in skipped:
                 search.mark(rows.slots, ranking, key, at.RESTORED)
 
-    def rank(self, demand: Demand, nodes: Sequence[Node]) -> list[Node]:
-        """Those of the nodes that `first` would show, in its order."""
+    def first_among(
+        self, demand: Demand, fit: Callable[[Node], T | Skip | None], slots: Words
+    ) -> T | None:
+        """Like `first`, for these slots only, and remembering nothing."""
         self.refresh()
-        keys = self._keys(demand, None, np.array([node.slot for node in nodes], np.int64))
-        ranked = []
-        for key, node in zip(keys.tolist(), nodes, strict=True):
-            if key != at.NO_KEY and self._beyond_tables and self._overrated(demand, node, key):
-                key = at.NO_KEY if demand.links == "best" else key | at.WORSE_LINKED
-            if key != at.NO_KEY:
-                ranked.append((key, node))
-        ranked.sort(key=lambda pair: pair[0])
-        return [node for _, node in ranked]
+        keys, nodes = self._keys(demand, None, slots.copy()), self.ledger.slots
+        while len(keys) and (key := int(keys[place := keys.argmin()])) != at.NO_KEY:
+            node, keys[place] = nodes[key & at.SLOT_MASK], at.NO_KEY
+            if node is None:
+                continue
+            if self._beyond_tables and self._overrated(demand, node, key):
+                if demand.links != "best":
+                    keys[place] = key | at.WORSE_LINKED
+            elif (found := fit(node)) is not None and found is not SKIP:
+                return found
+        return None
+
+    def suppose(self, node: Node, room: Room, more_claims: int) -> None:
+        """Ranks the node as if it had this room, until `stop_supposing`."""
+        self._supposed[node.slot] = room, more_claims
+        self._changed[node.slot] = None
+
+    def stop_supposing(self) -> None:
+        self._changed.update(dict.fromkeys(self._supposed))
+        self._supposed.clear()
 
     def admitted(self, constraints: Constraints) -> Flags:
         """By slot, drained nodes included. The array is shared, and good until a node changes."""
@@ -105,12 +121,6 @@ class NodeIndex:
         search.count_copies(*self._scan(demand), copies)
         return np.minimum(copies, 1) if demand.physical.ports else copies
 
-    def could_yield(self, demand: Demand) -> Flags:
-        """By slot, whether the amounts would be free once all that may be revoked had gone."""
-        found = np.empty(len(self.ledger.slots), np.bool_)
-        search.find_yielding(*self._scan(demand), found)
-        return found
-
     def nearest(self, demand: Demand) -> Iterator[Node]:
         """The nodes that could hold it when empty, those that lack least of it now first."""
         for key in self._shortfalls(demand):
@@ -122,11 +132,15 @@ class NodeIndex:
         """Catches up with the ledger. Every query does this first."""
         ledger = self.ledger
         changes = ledger.changes
-        if changes.specs or ledger.settings is not self._settings:
-            self._follow_specs()
         if changes.rows:
-            self.rows.write(changes.rows, ledger.slots)
-            changes.rows.clear()
+            changes.rows.flush()
+        if self._changed.is_lost:
+            self._rebuild()
+        elif changes.specs or ledger.settings is not self._settings:
+            self._follow_specs()
+        if self._changed:
+            self.rows.write(self._changed, ledger.slots, self._supposed)
+            self._changed.clear()
         if ledger.claim_sizes.mix is not self._outlook.mix:
             self._follow_mix()
 
@@ -142,8 +156,9 @@ class NodeIndex:
         self._beyond_tables: set[int] = set()
         for slot in range(len(ledger.slots)):
             self._replace(slot)
-        self.rows.write(range(len(ledger.slots)), ledger.slots)
-        ledger.changes.rows.clear()
+        self.rows.write(range(len(ledger.slots)), ledger.slots, self._supposed)
+        self._changed.clear()
+        self._changed.is_lost = False
         ledger.changes.specs.clear()
         self._follow_mix()
 
@@ -233,7 +248,8 @@ class NodeIndex:
         """Rows assume that a node too large for the tables can give a best set; this checks."""
         if key & at.WORSE_LINKED or node.slot not in self._beyond_tables:
             return False
-        banks, score = node.room.banks, self._settings.device_score
+        room = self._supposed[node.slot][0] if node.slot in self._supposed else node.room
+        banks, score = room.banks, self._settings.device_score
         return any(
             choose_devices(banks[name], amount, "best", score) is None
             for name, amount in demand.physical.items

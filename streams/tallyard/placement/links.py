@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tallyard.compiling import Words
 from tallyard.model.topology import Graph
-from tallyard.placement.kernels.compiling import Words
 from tallyard.placement.kernels.sets import order_ring
 
 TABLE_DEVICES = 16

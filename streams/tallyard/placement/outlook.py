@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tallyard.compiling import Words
 from tallyard.ledger.claim_sizes import FULL_TURNOVER, ClaimSizes
 from tallyard.model.constraints import Constraints
 from tallyard.model.quantities import MAX_AMOUNT, UNIT
 from tallyard.model.values import MAX_DEVICES
 from tallyard.placement.kernels import layout as at
-from tallyard.placement.kernels.compiling import Words
 from tallyard.placement.kernels.waste import expect_left_over
 from tallyard.placement.requests import resource_id
 

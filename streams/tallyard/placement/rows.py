@@ -1,19 +1,19 @@
 """Copies nodes into the arrays that kernels read, and logs which slots changed."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
 
+from tallyard.compiling import Words
 from tallyard.ledger.node import Node
-from tallyard.ledger.room import Bank
+from tallyard.ledger.room import Bank, Room
 from tallyard.model.quantities import MAX_AMOUNT, UNIT
 from tallyard.model.settings import DeviceScore
 from tallyard.model.topology import Graph
 from tallyard.placement.devices import best_sizes_table
 from tallyard.placement.kernels import layout as at
-from tallyard.placement.kernels.compiling import Words
 from tallyard.placement.links import TABLE_DEVICES
 from tallyard.placement.requests import resource_id
 
@@ -111,7 +111,13 @@ class Rows:
                 self.device_names[bank[0]] += 1
         self._slots[start_at] = row
 
-    def write(self, changed: Iterable[int], nodes: Sequence[Node | None]) -> None:
+    def write(
+        self,
+        changed: Iterable[int],
+        nodes: Sequence[Node | None],
+        supposed: Mapping[int, tuple[Room, int]],
+    ) -> None:
+        """`supposed` gives some slots another room, and so many more claims."""
         slots, forms, with_extras = self._slots, self._forms, self._with_extras
         change, ring = slots[at.CHANGES], self.capacity - 1
         for slot in changed:
@@ -122,12 +128,12 @@ class Rows:
             form = forms[slot]
             if form is None or (node := nodes[slot]) is None:
                 continue
-            room = node.room
-            extras = node.yielding or node.offered or room.scavengeable or node.unhealthy
+            room, more = supposed.get(slot) or (node.room, 0)
+            extras = node.offered or room.scavengeable or node.unhealthy
             if extras or slot in with_extras:
-                form = self._write_extras(slot, node, form)
+                form = self._write_extras(slot, node, room, form)
             words, row, free = self._words, slots[start], room.free
-            words[row + at.OPEN] = 0 if node.drained else len(node.claims) + 1
+            words[row + at.OPEN] = 0 if node.drained else len(node.claims) + more + 1
             for name, place in form.free:
                 amount = free.get(name, 0)
                 words[row + place] = amount if amount > 0 else 0
@@ -159,19 +165,17 @@ class Rows:
             words[place] = part
         return len(parts)
 
-    def _write_extras(self, slot: int, node: Node, form: _Form) -> _Form:
+    def _write_extras(self, slot: int, node: Node, room: Room, form: _Form) -> _Form:
         """The fields that never change on most nodes."""
-        free, scavengeable = node.room.free, node.room.scavengeable
+        scavengeable = room.scavengeable
         if not scavengeable.keys() <= form.entries.keys():
             self.lay_out(slot, node)
             form = _form_of(node)
         words, size = self._words, form.size
         row = self._slots[slot * _SLOT_WORDS + _START]
-        yielding, offered, supply = node.yielding, node.offered, node.supply.amounts
+        offered, supply = node.offered, node.supply.amounts
         for name, entry in form.entries.items():
-            over = min(free.get(name, 0), 0)
             for field, amount in (
-                (at.YIELDING, yielding.get(name, 0) + over),
                 (at.OFFERED, offered.get(name, 0)),
                 (at.SCAVENGEABLE, scavengeable.get(name, 0)),
                 (at.SUPPLY, supply.get(name, 0)),
@@ -179,7 +183,7 @@ class Rows:
                 words[row + entry + field * size] = min(amount, MAX_AMOUNT) if amount > 0 else 0
         for name, bank in node.room.banks.items():
             words[row + form.entries[name] + at.USABLE * size] = bank.healthy.bit_count() * UNIT
-        if yielding or offered or scavengeable or node.unhealthy:
+        if offered or scavengeable or node.unhealthy:
             self._with_extras.add(slot)
         else:
             self._with_extras.discard(slot)

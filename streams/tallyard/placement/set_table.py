@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tallyard.compiling import Words
 from tallyard.model.settings import DeviceScore
 from tallyard.placement.kernels import sets
-from tallyard.placement.kernels.compiling import Words
 from tallyard.placement.links import TABLE_DEVICES, LinkWeights
 
 

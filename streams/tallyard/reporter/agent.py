@@ -35,6 +35,7 @@ class AgentSettings:
     run: bool = False
     cgroup: str = "auto"
     claims_only: bool = False
+    as_sender: bool = False
 
 
 async def serve(kafka: Connection, machine: Machine, settings: AgentSettings) -> None:
@@ -54,7 +55,7 @@ async def run_agent(kafka: Connection, machine: Machine, settings: AgentSettings
         if settings.run:
             how = f"cgroups in {cgroup.path}" if cgroup and cgroup.offers_cpu() else "pausing"
             log.info("CPU is capped by %s; output is in %s", how, store.directory / "work")
-        supervisor = Supervisor(store, cgroup)
+        supervisor = Supervisor(store, cgroup, settings.as_sender)
         async with Client(kafka) as client:
             agent = _Agent(client, machine, settings, store, supervisor)
             await until_one_fails(supervisor.tend(), agent.run())
@@ -72,9 +73,11 @@ class _Agent:
         self._client, self._machine, self._settings = client, machine, settings
         self._store, self._supervisor = store, supervisor
         self._follower = Follower(client, machine, store, supervisor, settings.run)
-        self._detector, self._meter = Detector(store.cards()), Meter(settings.claims_only)
+        self._detector, self._meter = Detector(*store.cards()), Meter(settings.claims_only)
         self._spec: NodeUp | None = None
         self._unhealthy: set[int] | None = None
+        self._troubles: dict[str, str] = {}
+        self._doubt: str | None = None
         self._reports, self._heard = 0, time.time()
 
     async def run(self) -> None:
@@ -86,7 +89,8 @@ class _Agent:
             await follower.find_place()
             loops.append(follower.follow)
         await self._client.send(*self._news())
-        log.info("node %s is ready", excerpt(self._machine.name))
+        if not self._doubt:
+            log.info("node %s is ready", excerpt(self._machine.name))
         await until_one_fails(*map(through_outages, loops))
 
     async def _watch_devices(self) -> None:
@@ -97,10 +101,20 @@ class _Agent:
 
     async def _look_at_devices(self) -> None:
         found = await asyncio.to_thread(self._detector.look)
+        troubles, doubt = self._detector.troubles, self._machine.doubt(self._detector, found)
+        if doubt and doubt != self._doubt:
+            log.error("%s. Until then the node is not announced", doubt)
+        for resource, trouble in troubles.items():
+            if not doubt and trouble != self._troubles.get(resource):
+                log.warning("%s; the node keeps the devices that it had", trouble)
+        for resource in self._troubles.keys() - troubles.keys():
+            log.info("the tool for %s answers again", resource)
         if found and found != self._supervisor.devices:
             with suppress(OSError):  # A full disk must not keep a failure from being reported.
                 self._store.save_cards(found)
-        self._supervisor.devices = found
+        if self._doubt and not doubt:
+            self._spec = None
+        self._supervisor.devices, self._troubles, self._doubt = found, troubles, doubt
 
     async def _report(self) -> None:
         machine, supervisor, interval = self._machine, self._supervisor, self._settings.interval_s
@@ -134,7 +148,7 @@ class _Agent:
         """What the pool has not been told of the node and its devices."""
         devices = self._supervisor.devices
         spec, before = self._machine.describe(devices), self._unhealthy
-        announce, self._spec = spec != self._spec, spec
+        announce, self._spec = spec != self._spec and not self._doubt, spec
         news: list[InputEvent] = [replace(spec, keep_drain=True)] if announce else []
         if devices:
             self._unhealthy = {n for n, card in enumerate(devices.cards) if not card.healthy}
@@ -146,6 +160,7 @@ class _Agent:
                     resource=devices.resource,
                     device=number,
                     healthy=number not in self._unhealthy,
+                    detected=True,
                 )
                 for number in sorted(changed | self._unhealthy if announce else changed)
             ]

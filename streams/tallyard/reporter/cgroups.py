@@ -50,6 +50,14 @@ class Cgroup:
         period = _PERIOD_US if fits else _LONGEST_PERIOD_US
         return self._write("cpu.max", f"{cpu * period // UNIT} {period}")
 
+    def limit_memory(self, size: int) -> None:
+        """Beyond it the kernel kills a process. With swap, the run would only crawl."""
+        self._write("memory.max", str(size))
+        self._write("memory.swap.max", "0")
+
+    def ran_out_of_memory(self) -> bool:
+        return bool(self._statistic("memory.events", "oom_kill"))
+
     def yield_to_others(self) -> None:
         self._write("cpu.weight", "1")
 

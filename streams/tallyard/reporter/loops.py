@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from tallyard.client import KafkaUnavailable
+from tallyard.kafka.reader import MessagesDeleted, TopicMissing
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +18,7 @@ async def through_outages(loop: Callable[[], Awaitable[None]]) -> None:
     while True:
         try:
             await loop()
-        except KafkaUnavailable as error:
+        except (KafkaUnavailable, MessagesDeleted, TopicMissing) as error:
             if time.monotonic() >= quiet_until:
                 log.warning("%s; trying again", error)
                 quiet_until = time.monotonic() + _WARN_EVERY_S

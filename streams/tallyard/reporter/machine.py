@@ -20,7 +20,7 @@ from tallyard.model.quantities import UNIT
 from tallyard.model.resources import UNMEASURED, Measures, Resources
 from tallyard.model.topology import Wiring
 from tallyard.model.values import excerpt
-from tallyard.reporter.devices import Devices
+from tallyard.reporter.devices import Detector, Devices
 
 DEFAULT_PORTS = port_mask([[31000, 32000]])
 """As in Mesos; below the range from which Linux picks ports itself."""
@@ -44,6 +44,18 @@ class Machine:
     overrides: Overrides = field(default_factory=Overrides)
     labels: dict[str, str] = field(default_factory=dict)
     taints: tuple[dict[str, str], ...] = ()
+    address: str | None = None
+
+    def doubt(self, detector: Detector, devices: Devices | None) -> str | None:
+        """Why the node cannot be described: with a guess of no devices, it could shrink."""
+        given = self.overrides.given.amounts
+        for resource, trouble in detector.troubles.items():
+            if devices is None and resource not in given:
+                return (
+                    f"{trouble}; so this node's devices are not known. Mend it, or give "
+                    f"""--resources '{{"{resource}": 0}}' to go without them"""
+                )
+        return None
 
     def describe(self, devices: Devices | None) -> NodeUp:
         """An override replaces what is detected of that resource alone; 0 withholds it."""
@@ -51,7 +63,7 @@ class Machine:
         if devices:
             amounts[devices.resource] = len(devices.cards) * UNIT
             count = (amounts | given.amounts)[devices.resource] // UNIT
-            if count == len(devices.cards):
+            if count and count == len(devices.cards):
                 topology[devices.resource] = devices.wiring
             elif 0 < count < len(devices.cards):
                 topology[devices.resource] = Wiring(names=devices.wiring.names[:count])
@@ -66,6 +78,7 @@ class Machine:
                 "reservations": dict(given.reserved),
                 "labels": self.labels,
                 "taints": self.taints,
+                "address": self.address,
             }
         )
         if isinstance(event, Invalid):
@@ -90,7 +103,7 @@ def parse_resources(text: str) -> Overrides:
         written = json.loads(text, parse_float=Decimal)
         for mesos, name in _MESOS_NAMES.items():
             if mesos in written:  # It would be a further resource, and override nothing.
-                raise ValueError(f"`{mesos}` is a name of Mesos strings; in JSON, write `{name}`")
+                raise ValueError(f"`{mesos}` is Mesos's name for it; in JSON, write `{name}`")
         return Overrides(Measures.parse(written), "ports" in written)
     except (ValueError, RecursionError) as error:
         raise TallyardError(f"--resources: {error}") from None
@@ -101,7 +114,9 @@ def parse_label(text: str) -> tuple[str, str]:
     if not key or not equals:
         raise TallyardError(f"--label: {excerpt(text)} is not KEY=VALUE")
     if re.search(",[^,=]+=", value):
-        raise TallyardError(f"--label: {excerpt(text)} is several; repeat --label for each")
+        raise TallyardError(
+            f"--label: {excerpt(text)} holds several labels; repeat --label for each"
+        )
     return key, value
 
 
@@ -110,6 +125,8 @@ def parse_taint(text: str) -> dict[str, str]:
     if not colon:
         raise TallyardError(f"--taint: {excerpt(text)} is not KEY[=VALUE]:EFFECT")
     if re.search(":[A-Za-z]+,", pair):
-        raise TallyardError(f"--taint: {excerpt(text)} is several; repeat --taint for each")
+        raise TallyardError(
+            f"--taint: {excerpt(text)} holds several taints; repeat --taint for each"
+        )
     key, _, value = pair.partition("=")
     return {"key": key, "value": value, "effect": effect}

@@ -12,6 +12,7 @@ from tallyard.errors import TallyardError
 from tallyard.model.values import Devices
 from tallyard.reporter import devices
 from tallyard.reporter.processes import Identity, boot_id
+from tallyard.reporter.users import User
 
 T = TypeVar("T")
 _NAME_LENGTH = 80
@@ -24,6 +25,9 @@ class RunRecord(msgspec.Struct, kw_only=True):
     claim: str
     seq: int
     """Of its bind."""
+    attempt: int | None = None
+    """None if the first release started it: `process` is then the command, with no shepherd."""
+    is_job: bool = False
     boot: str
     process: Identity
     cgroup: str | None = None
@@ -84,25 +88,39 @@ class Store:
     def path_of(self, run_id: str) -> Path:
         return self.directory / "runs" / f"{run_id}.json"
 
+    def reports_of(self, run_id: str) -> Path:
+        return self.directory / "runs" / f"{run_id}.reports"
+
     def save(self, record: RunRecord) -> None:
         _write(self.path_of(record.id), record)
 
     def drop(self, record: RunRecord) -> None:
         self.path_of(record.id).unlink(missing_ok=True)
+        self.reports_of(record.id).unlink(missing_ok=True)
 
-    def cards(self) -> devices.Devices | None:
-        """As last seen, unless the machine has rebooted: it may have been rebuilt."""
+    def cards(self) -> tuple[devices.Devices | None, bool]:
+        """As last seen, and whether the machine has rebooted since."""
         path = self.directory / _CARDS
         if not path.exists():
-            return None
+            return None, False
         boot, found = _read(path, tuple[str, devices.Devices])
-        return found if boot == boot_id() else None
+        return found, boot != boot_id()
 
     def save_cards(self, found: devices.Devices) -> None:
         _write(self.directory / _CARDS, (boot_id(), found))
 
-    def sandbox(self, claim: str, seq: int) -> Path:
-        return self.directory / "work" / f"{seq}-{file_name(claim)}"
+    def sandbox(self, claim: str, seq: int, user: User | None = None) -> Path:
+        work = self.directory / "work" if user is None else self._folder_of(user)
+        return work / f"{seq}-{file_name(claim)}"
+
+    def _folder_of(self, user: User) -> Path:
+        """Beside the agent's own directory, which no user may enter."""
+        users = self.directory.with_name(f"{self.directory.name}+users")
+        users.mkdir(exist_ok=True)
+        users.chmod(0o711)
+        (folder := users / str(user.uid)).mkdir(0o700, exist_ok=True)
+        os.chown(folder, user.uid, user.gid)
+        return folder
 
 
 def file_name(text: str) -> str:
@@ -113,7 +131,9 @@ def _read(path: Path, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(path.read_bytes(), type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise TallyardError(f"{path} is damaged ({error}); remove it to go on without") from None
+        raise TallyardError(
+            f"{path} is damaged ({error}); remove it, and the agent starts without what it recorded"
+        ) from None
 
 
 def _write(path: Path, value: object) -> None:

@@ -2,9 +2,13 @@
 
 import asyncio
 import logging
+import os
+import subprocess
 import time
+from contextlib import suppress
 
 from tallyard.client import Attempt, StepFailed, Steps
+from tallyard.formats.human import human_outcome
 from tallyard.model.commands import Grant
 from tallyard.model.ports import port_mask
 from tallyard.model.values import excerpt
@@ -13,21 +17,26 @@ from tallyard.reporter.devices import Devices
 from tallyard.reporter.launch import find_program, launch
 from tallyard.reporter.processes import Census
 from tallyard.reporter.run import Run
-from tallyard.reporter.store import Store
+from tallyard.reporter.store import RunRecord, Store
 
 log = logging.getLogger(__name__)
 
 TICK_S, QUIET_TICK_S = 0.05, 0.25
 _CENSUS_EVERY_S = 1.0
 _DYING_S = 10.0
+_SUSPECT_STARTS = 3
 
 
 class Supervisor(Steps):
-    def __init__(self, store: Store, cgroup: Cgroup | None) -> None:
-        self._store, self._cgroup = store, cgroup
+    def __init__(self, store: Store, cgroup: Cgroup | None, as_sender: bool = False) -> None:
+        self._store, self._cgroup, self._as_sender = store, cgroup, as_sender
         self.devices: Devices | None = None
         self.census = Census()
-        self.runs = [Run(record, self.census) for record in store.runs()]
+        self.runs = [self._run(record) for record in store.runs()]
+        self.news = asyncio.Event()
+        """Set when a run has started or ended."""
+        self._woken = asyncio.Event()
+        self._failed_starts = 0
         self.census.refresh()
         for run in self.live():
             log.info("found %s again", excerpt(run.record.claim))
@@ -44,21 +53,46 @@ class Supervisor(Steps):
 
     async def prebind(self, attempt: Attempt) -> None:
         assert attempt.grant
-        find_program(attempt.grant)
+        if attempt.grant.job is None:
+            find_program(attempt.grant)
 
     async def bind(self, attempt: Attempt) -> None:
-        grant = attempt.grant
-        assert grant
+        assert attempt.grant
+        await self.start(attempt.grant)
+
+    async def start(self, grant: Grant) -> None:
         if any((run.record.seq, run.record.claim) == (grant.seq, grant.claim) for run in self.runs):
             return
         try:
             await self._make_way(grant)
-            record, child = launch(grant, self._store, self._cgroup, self.devices)
+            record, child = launch(grant, self._store, self._cgroup, self.devices, self._as_sender)
         except StepFailed as failure:
-            log.warning("%s did not start: %s", excerpt(grant.claim), failure)
+            self._count_failed_start(grant.claim, str(failure))
             raise
-        self.runs.append(Run(record, self.census, child))
+        self.runs.append(self._run(record))
+        assert child.stdout
+        asyncio.get_running_loop().add_reader(child.stdout, self._hear, child)
         log.info("started %s as process %d", excerpt(grant.claim), child.pid)
+
+    def _run(self, record: RunRecord) -> Run:
+        return Run(record, self.census, self._store.reports_of(record.id))
+
+    def _hear(self, shepherd: subprocess.Popen[bytes]) -> None:
+        """It writes a byte for each report, and its output closes as it exits."""
+        assert shepherd.stdout
+        if os.read(shepherd.stdout.fileno(), 16):
+            self.news.set()
+            return
+        asyncio.get_running_loop().remove_reader(shepherd.stdout)
+        shepherd.stdout.close()
+        shepherd.wait()
+        self._woken.set()
+
+    def _count_failed_start(self, claim: str, cause: str) -> None:
+        self._failed_starts += 1
+        log.warning("%s did not start: %s", excerpt(claim), cause)
+        if self._failed_starts >= _SUSPECT_STARTS:
+            log.warning("the last %d starts on this node have all failed", self._failed_starts)
 
     def cap(self, run: Run, cpu: int | None) -> None:
         if run.record.kill_at is None and not run.ended:
@@ -76,6 +110,7 @@ class Supervisor(Steps):
             run.apply_cap()
         record.kill_at, record.held = min(record.kill_at or kill_at, kill_at), held
         self._save(run)
+        self._woken.set()
 
     def renumber(self) -> None:
         """The pool counts its commands from 1 again, so every run is older than any of them."""
@@ -91,18 +126,32 @@ class Supervisor(Steps):
         counted = time.monotonic()
         try:
             while True:
-                busy = any(run.paced or run.record.kill_at for run in self.live())
-                if busy and time.monotonic() - counted >= _CENSUS_EVERY_S:
+                self._woken.clear()
+                leads = {run: run.leads() for run in self.live()}
+                busy = any(r.paced or r.record.kill_at or not alive for r, alive in leads.items())
+                is_stale = busy and time.monotonic() - counted >= _CENSUS_EVERY_S
+                if is_stale or not all(leads.values()):
                     self.census.refresh()
                     counted = time.monotonic()
-                for run in self.live():
-                    run.tend()
+                for run, alive in leads.items():
+                    run.tend(alive)
                     if run.ended:
-                        log.info("%s ended%s", excerpt(run.record.claim), _how(run.exit_status))
-                await asyncio.sleep(TICK_S if busy else QUIET_TICK_S)
+                        self._announce_end(run)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(TICK_S if busy else QUIET_TICK_S):
+                        await self._woken.wait()
         finally:
             for run in self.live():
                 run.resume()
+
+    def _announce_end(self, run: Run) -> None:
+        self.news.set()
+        claim, outcome = run.record.claim, run.outcome()
+        if outcome and not outcome.started:
+            self._count_failed_start(claim, outcome.detail)
+        else:
+            self._failed_starts = 0
+            log.info("%s ended%s", excerpt(claim), f": {human_outcome(outcome)}" if outcome else "")
 
     async def _make_way(self, grant: Grant) -> None:
         """A run whose ports or devices are given to another has been released by someone else."""
@@ -119,7 +168,9 @@ class Supervisor(Steps):
         try:
             self._store.save(run.record)
         except OSError as error:  # A full disk must not keep a claim from being stopped.
-            log.warning("a restart would forget the last change to a run: %s", error)
+            log.warning(
+                "cannot save a run's state, so a restarted agent would miss a change: %s", error
+            )
 
 
 def _clashes(run: Run, grant: Grant) -> bool:
@@ -129,9 +180,3 @@ def _clashes(run: Run, grant: Grant) -> bool:
         or bool(port_mask(record.ports) & grant.resources.ports)
         or any({*held} & {*given.get(name, ())} for name, held in record.whole_devices.items())
     )
-
-
-def _how(status: int | None) -> str:
-    if status is None:
-        return ""
-    return f" with status {status}" if status >= 0 else f" on signal {-status}"

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from tallyard.engine import Engine
 from tallyard.formats.events import Round
 from tallyard.ledger.claim import ClaimState
+from tallyard.ledger.windows import start_of
 from tallyard.model.commands import Bind, Grant, Prebind, Revoke
 from tallyard.model.events import Ack, JournalEvent, Release
 from tallyard.model.record import Record
@@ -21,7 +22,8 @@ class ClosedLoop(Pools):
     """A claim with `run_ms` is released so long after its bind; one without runs on.
 
     A revoked claim is released after `release_after_ms`, or at its deadline if that is sooner or
-    this is None. With `resubmit`, it then asks again, for its whole run time.
+    this is None. With `resubmit`, it then asks again, for its whole run time, unless it was
+    revoked at its time limit.
     """
 
     def __init__(self, resubmit: bool = False, release_after_ms: int | None = 0) -> None:
@@ -72,8 +74,13 @@ class _Consumers:
 
     def are_busy(self) -> bool:
         """Offers time out and return for ever, so the engine's timers alone do not count."""
-        waiting = self.engine.ledger.waiting.values()
-        return self._next_action() is not None or any(claim.due is not None for claim in waiting)
+        ledger = self.engine.ledger
+        return (
+            self._next_action() is not None
+            or any(claim.retry_at is not None for claim in ledger.waiting.values())
+            or any(claim.bound and claim.limit_ms for claim in ledger.claims.values())
+            or any(w.until or start_of(w) > ledger.time for w in ledger.windows.values())
+        )
 
     def next_due(self) -> int | None:
         times = (self._next_action(), self.engine.next_due())
@@ -146,6 +153,7 @@ class _Consumers:
             ack = Ack(claim=grant.claim, attempt=grant.attempt, step="prebind", ok=True)
             return [replace(ack, pool=pool, time=time)]
         release = Release(pool=pool, time=time, claim=grant.claim)
-        if stopped and self._resubmit:
+        revoke = work.claim.revoked
+        if stopped and self._resubmit and not (revoke and revoke.reason == "time_limit"):
             return [release, replace(work.claim.spec, pool=pool, time=time, id=None, adopt=None)]
         return [release]

@@ -1,17 +1,16 @@
 """Playwright keeps an event loop running, so the browser must not outlive this package."""
 
-import json
-import urllib.request
-from urllib.parse import urlencode
+from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect
 
-from load.console_rig import chromium, console_process
-from tests.support.kafka import PATIENCE_SECONDS, wait_for
+from rigs.console import chromium
+from rigs.waiting import PATIENCE_SECONDS
+from tests.console.browser.helpers import served, visitor
 from tests.support.needs import program
 
-expect.set_options(timeout=PATIENCE_SECONDS * 500)
+expect.set_options(timeout=PATIENCE_SECONDS * 1000)
 
 
 @pytest.fixture(scope="package")
@@ -22,16 +21,27 @@ def browser():
 
 @pytest.fixture(scope="package")
 def address(scene_file):
-    with console_process(scene_file) as (served, _):
-        wait_for(lambda: json.load(urllib.request.urlopen(f"{served}/api/status"))["caught_up"])
-        yield served
+    with served(scene_file) as found:
+        yield found
 
 
 @pytest.fixture
-def page(browser):
+def new_page(browser):
+    """`new_page(**options)` opens one in a context of its own, which waits as long as `expect`."""
+    with ExitStack() as contexts:
+
+        def open_page(**options):
+            context = contexts.enter_context(browser.new_context(**options))
+            context.set_default_timeout(PATIENCE_SECONDS * 1000)
+            return context.new_page()
+
+        yield open_page
+
+
+@pytest.fixture
+def page(new_page):
     """Fails the test if a name became markup, a script failed, or the policy was broken."""
-    page, faults = browser.new_page(viewport={"width": 1280, "height": 800}), []
-    page.set_default_timeout(PATIENCE_SECONDS * 500)
+    page, faults = new_page(viewport={"width": 1280, "height": 800}), []
     page.on("pageerror", faults.append)
     page.on("dialog", lambda dialog: (faults.append(dialog), dialog.dismiss()))
     page.on("console", lambda line: "Failed to load" in line.text or faults.append(line.text))
@@ -43,10 +53,4 @@ def page(browser):
 
 @pytest.fixture
 def visit(page, address):
-    """`visit(view, **fields)` opens a link, and returns the page's main part."""
-
-    def go(view, pool="default", **fields):
-        page.goto(f"{address}/#/{view}?{urlencode({'pool': pool, **fields})}")
-        return page.get_by_role("main")
-
-    return go
+    return visitor(page, address)

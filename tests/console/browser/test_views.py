@@ -5,8 +5,9 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from load.console_rig import console_process
+from rigs.console import console_process
 from tallyard.formats.json_form import to_json
+from tests.console.browser.helpers import link
 from tests.console.scene import (
     BIG_NODES,
     BIG_POOL,
@@ -34,10 +35,6 @@ PIXELS = """(canvas, colour) => {
     }
   }
 }"""
-
-
-def link(scope, name):
-    return scope.get_by_role("link", name=name, exact=True)
 
 
 def test_a_chart_that_rises_above_capacity_says_why(page, tmp_path):
@@ -135,16 +132,17 @@ def test_the_role_tree_shows_guarantees_lending_and_borrowing(visit):
     main = visit("roles")
     rows, none = main.locator("tbody tr"), "\N{EN DASH}"
     expect(rows.locator("td:first-child")).to_have_text([PARENT, ROLE.split("/")[1], "ads", "web"])
-    expect(rows.nth(1).locator(".number")).to_have_text(["1", "4", "5", "2", none, "1", none])
-    expect(rows.nth(2).locator(".number")).to_contain_text(["1", none, none, "2", "2", none])
-    link(main, "4 in 1 claim").click()
+    own, ads = (rows.nth(n).locator(".number") for n in (1, 2))
+    expect(own).to_have_text(["1", "4 gpu", "5 gpu", "2 gpu", none, "1 gpu"])
+    expect(ads).to_have_text(["1", none, none, "2 gpu", "2 gpu", none])
+    link(main, "1 claim, for 4 gpu").click()
     expect(main.locator(".waiter b")).to_have_text([WAITING])
 
 
 def test_waiting_claims_are_explained(visit):
     main = visit("waiting")
     expect(main.locator(".waiter b")).to_have_text([WAITING, PICKY])
-    why = main.locator(".sticky")
+    why = main.locator(".why")
     expect(why).to_contain_text("too little nvidia.com/gpu is free")
     expect(link(why, NODE)).to_be_visible()
     main.locator(".waiter").last.click()
@@ -181,6 +179,14 @@ def test_the_slider_moves_every_view_and_is_in_the_link(page, visit):
     expect(main.locator("h1")).to_have_text(f"Claim {FIRM}")
 
 
+def test_a_reader_who_stays_has_the_round_before_prepared(page, visit):
+    with page.expect_response("**/api/_prepare?pool=default&at=7") as at_the_end:
+        visit("roles")
+    with page.expect_response("**/api/_prepare?pool=default&at=6") as a_step_back:
+        page.keyboard.press("[")
+    assert at_the_end.value.ok and a_step_back.value.ok
+
+
 def test_the_keyboard_alone_is_enough(page, visit):
     main, keys, moment = visit("overview"), page.keyboard, page.locator("#moment")
     expect(moment).to_contain_text("round 7")
@@ -202,18 +208,17 @@ def test_the_keyboard_alone_is_enough(page, visit):
     keys.press("g")
     keys.type("08:02\n")
     expect(main).to_contain_text("No claim is on this node.")
-    assert "at=3&" in page.url
+    assert "at=2026-03-01T08%3A02%3A00Z" in page.url
     keys.press("n")
     expect(moment).to_contain_text("round 7")
 
 
-def test_the_page_loads_only_from_its_server_and_cannot_be_given_markup(browser, address):
-    with browser.new_context() as context:
-        page, asked = context.new_page(), []
-        page.on("request", lambda request: asked.append(request.url))
-        policy = page.goto(address).headers["content-security-policy"]
-        expect(page.locator("h1")).to_have_text("Pools")
-        assert all(url.startswith(address) for url in asked)
-        assert policy.startswith("default-src 'none'") and "unsafe" not in policy
-        attempt = "() => { try { document.body.innerHTML = '<p>' } catch (e) { return e.name } }"
-        assert page.evaluate(attempt) == "TypeError"
+def test_the_page_loads_only_from_its_server_and_cannot_be_given_markup(new_page, address):
+    page, asked = new_page(), []
+    page.on("request", lambda request: asked.append(request.url))
+    policy = page.goto(address).headers["content-security-policy"]
+    expect(page.locator("h1")).to_have_text("Pools")
+    assert all(url.startswith(address) for url in asked)
+    assert policy.startswith("default-src 'none'") and "unsafe" not in policy
+    attempt = "() => { try { document.body.innerHTML = '<p>' } catch (e) { return e.name } }"
+    assert page.evaluate(attempt) == "TypeError"

@@ -4,38 +4,49 @@ import csv
 import sys
 from collections.abc import Callable, Sequence
 
-from tallyard.cli.output import human_duration, human_time, plain
-from tallyard.cli.show.parts import grid, line, section, short_names
+from tallyard.cli.show.parts import grid, line, section
+from tallyard.formats.human import counted, human_duration, human_time, plain, short_names
 from tallyard.formats.json_form import to_json
 from tallyard.history import views
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def show_report(report: views.Report) -> None:
+def show_report(report: views.Report, by: Sequence[str]) -> None:
     line(f"Pool {report.pool}, {_span(report)}", "bold")
     devices = short_names(report.total.hours_by_device)
     columns = ["bound", *(f"{name} hours" for name in devices.values()), "cpu hours"]
     columns += ["mean wait", "median", "p99", "longest", "revoked", "withdrawn", "waiting"]
+    columns += ["succeeded", "failed", "not started"]
 
     def cells(row: views.Figures) -> list[object]:
         waits = (row.wait_mean_ms, row.wait_p50_ms, row.wait_p99_ms, row.wait_max_ms)
         held = [*(row.hours_by_device.get(name, 0) for name in devices), row.cpu_hours]
-        counts = (row.revoked, row.withdrawn, row.waiting)
+        counts = (
+            row.revoked,
+            row.withdrawn,
+            row.waiting,
+            row.succeeded,
+            row.failed,
+            row.not_started,
+        )
         return [row.bound, *map(_hours, held), *map(_duration, waits), *(n or "" for n in counts)]
 
-    rows = [[row.role, row.tier, *cells(row)] for row in report.rows]
-    grid(["role", "tier", *columns], [*rows, ["(all)", "", *cells(report.total)]], right=columns)
+    rows = [[*(getattr(row, name) or "-" for name in by), *cells(row)] for row in report.rows]
+    total = ["(all)", *[""] * (len(by) - 1), *cells(report.total)]
+    grid([*by, *columns], [*rows, total], right=columns)
+    for each in report.failing_nodes:
+        line(f"  The last {each.starts} starts on node {each.node} failed: {each.cause}", "yellow")
 
 
-def print_csv(reports: Sequence[views.Report]) -> None:
+def print_csv(reports: Sequence[views.Report], by: Sequence[str]) -> None:
     figures = [name for name in views.Figures.__struct_fields__ if name != "hours_by_device"]
     devices = sorted({name for report in reports for name in report.total.hours_by_device})
     out = csv.writer(sys.stdout, lineterminator="\n")
-    out.writerow(["pool", "role", "tier", *figures, *(f"hours:{plain(n)}" for n in devices)])
+    out.writerow(["pool", *by, *figures, *(f"hours:{plain(n)}" for n in devices)])
     for report in reports:
         for row in report.rows:
-            names = map(_as_text, (report.pool, row.role, row.tier))
+            names = map(_as_text, (report.pool, *(getattr(row, name) for name in by)))
             held = (row.hours_by_device.get(name, 0.0) for name in devices)
             out.writerow([*names, *(getattr(row, name) for name in figures), *held])
 
@@ -46,15 +57,15 @@ def _as_text(name: str) -> str:
 
 
 def show_comparison(view: views.Comparison) -> None:
-    changed = ", ".join(
-        f"{k}={to_json(v).decode().strip(chr(34))}" for k, v in view.changed.items()
-    )
-    under = f"with {changed}" if changed else "with nothing changed"
+    changes = [f"{k}={to_json(v).decode().strip(chr(34))}" for k, v in view.changed.items()]
+    for noun, count in (("role", len(view.roles)), ("window", len(view.windows))):
+        changes += [f"{counted(count, noun)} of the policy"] * bool(count)
+    changes += ["all else reset"] * view.pruned
+    under = f"with {', '.join(changes) or 'nothing changed'}"
     line(f"Pool {view.pool}, {_span(view.recorded.report)}, replayed {under}", "bold")
     sides = {"recorded": view.recorded, "unchanged": view.unchanged, "replayed": view.replayed}
-    if is_exact := not view.changed or view.unchanged == view.recorded:
+    if is_exact := not changes or view.unchanged == view.recorded:
         del sides["unchanged"]
-    *_, before, after = sides.values()
     rows: list[list[object]] = []
     for title, measure, form in _MEASURES:
         if any(figures := [measure(side) for side in sides.values()]):
@@ -65,24 +76,20 @@ def show_comparison(view: views.Comparison) -> None:
     if not is_exact:
         line("  A replay differs from the record even unchanged, as with offers or", "dim")
         line("  another engine version, so the change is from `unchanged` to `replayed`.", "dim")
-    _show_roles(before, after)
+    _show_roles(sides)
 
 
-def _show_roles(*sides: views.Outcome) -> None:
-    before, after = ({(row.role, row.tier): row for row in side.report.rows} for side in sides)
-    if len(keys := sorted(before.keys() | after.keys())) < 2:
-        return
+def _show_roles(sides: dict[str, views.Outcome]) -> None:
+    """A column gives every side's figure, or the one figure that they share."""
 
-    def both(key: tuple[str, str], field: str, form: Callable[..., str]) -> str:
-        old, new = (form(getattr(side.get(key), field, None)) for side in (before, after))
-        return old if old == new else f"{old} -> {new}"
+    def compared(role: str, field: str, form: Callable[..., str]) -> str:
+        figures = [form(getattr(side.by_role.get(role), field, None)) for side in sides.values()]
+        return " -> ".join(figures if len({*figures}) > 1 else figures[:1])
 
-    section("By role")
-    fields = [("bound", _count), ("device_hours", _hours), ("wait_mean_ms", _duration)]
-    fields += [("wait_p99_ms", _duration), ("revoked", _count)]
-    columns = ["bound", "device-hours", "mean wait", "p99 wait", "revoked"]
-    rows = ([*key, *(both(key, *field) for field in fields)] for key in keys)
-    grid(["role", "tier", *columns], rows, right=columns)
+    if roles := sorted({role for side in sides.values() for role in side.by_role}):
+        section("By role", " -> ".join(sides))
+        rows = ([role, *(compared(role, *each) for each in _OF_A_ROLE.values())] for role in roles)
+        grid(["role", *_OF_A_ROLE], rows, right=_OF_A_ROLE)
 
 
 def _span(report: views.Report) -> str:
@@ -115,6 +122,14 @@ def _best_linked(side: views.Outcome) -> float | None:
     return side.best_linked_binds / side.multi_device_binds if side.multi_device_binds else None
 
 
+_OF_A_ROLE: dict[str, tuple[str, Callable[..., str]]] = {
+    "bound": ("bound", _count),
+    "waiting": ("waiting", _count),
+    "mean wait": ("wait_mean_ms", _duration),
+    "p99 wait": ("wait_p99_ms", _duration),
+    "device-hours": ("device_hours", _hours),
+    "revoked": ("revoked", _count),
+}
 _MEASURES: list[tuple[str, Callable[[views.Outcome], float | None], Callable[..., str]]] = [
     ("claims bound", lambda side: side.report.total.bound, _count),
     ("withdrawn while waiting", lambda side: side.report.total.withdrawn, _count),

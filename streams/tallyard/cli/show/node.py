@@ -2,19 +2,17 @@
 
 from itertools import groupby
 
-from tallyard.cli.output import human_duration
 from tallyard.cli.show.parts import (
-    brief,
     claim_table,
     facts,
     grid,
     heading,
     pairs_text,
-    ranges,
     resource_table,
-    runs,
     section,
 )
+from tallyard.cli.show.windows import show_windows
+from tallyard.formats.human import brief, human_duration, ranges, runs
 from tallyard.history import views
 
 MOST_IN_A_MATRIX = 16
@@ -27,7 +25,7 @@ def show_node(view: views.NodeView) -> None:
     facts(
         [
             ("state", "drained: nothing new goes here" if view.drained else "up"),
-            ("set aside for", view.set_aside_for),
+            ("room planned for", view.set_aside_for),
             ("labels", pairs_text(view.labels)),
             ("taints", ", ".join(taints)),
             ("reserved", "; ".join(reserved)),
@@ -35,6 +33,7 @@ def show_node(view: views.NodeView) -> None:
             ("offers", ", ".join(view.offers)),
         ]
     )
+    show_windows(view.windows, view.now)
     section("Allocated resources")
     resource_table(view.resources)
     reported = "no usage report"

@@ -7,11 +7,17 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from tallyard.cli.output import console, human_amount, human_duration, human_time, plain
+from tallyard.cli.output import console
+from tallyard.formats.human import (
+    brief,
+    device_numbers,
+    human_amount,
+    human_duration,
+    human_time,
+    plain,
+)
 from tallyard.history import views
 from tallyard.model.quantities import UNIT
-from tallyard.model.resources import Resources
-from tallyard.model.values import MAX_DEVICES, Devices
 
 T = TypeVar("T")
 
@@ -132,46 +138,6 @@ def claim_table(rows: Sequence[views.ClaimRow], now: int) -> None:
         ),
         right=("for", "priority"),
     )
-
-
-def brief(resources: Resources, between: str = ", ") -> str:
-    """Without vendors' prefixes, where that leaves no doubt."""
-    names = short_names(resources.amounts)
-    parts = [f"{plain(names[name])} {human_amount(name, n)}" for name, n in resources.items]
-    if ports := resources.to_json().get("ports"):
-        parts.append(f"ports {ranges(ports)}")
-    return between.join(parts)
-
-
-def short_names(names: Iterable[str]) -> dict[str, str]:
-    short = {name: name.rpartition("/")[2] or name for name in names}
-    return short if len(set(short.values())) == len(short) else {name: name for name in short}
-
-
-def ranges(pairs: Iterable[Sequence[int]]) -> str:
-    return ",".join(f"{low}-{high}" if low < high else str(low) for low, high in pairs)
-
-
-def runs(numbers: Iterable[int]) -> str:
-    pairs: list[list[int]] = []
-    for number in sorted(numbers):
-        if pairs and pairs[-1][1] == number - 1:
-            pairs[-1][1] = number
-        else:
-            pairs.append([number, number])
-    return ranges(pairs)
-
-
-def device_numbers(devices: Devices | None) -> str:
-    names = short_names(devices or ())
-    return ", ".join(f"{names[name]} {_held(numbers)}" for name, numbers in (devices or {}).items())
-
-
-def _held(numbers: tuple[int, ...]) -> str:
-    """A named device that its node no longer lists has a number beyond any node's."""
-    present = [number for number in numbers if number < MAX_DEVICES]
-    missing = len(numbers) - len(present)
-    return " and ".join(filter(None, (runs(present), f"{missing} missing" if missing else "")))
 
 
 def pairs_text(pairs: dict[str, str]) -> str:

@@ -7,7 +7,7 @@ import msgspec
 from rich.cells import cell_len
 from rich.text import Text
 
-from tallyard.cli.output import console, plain
+from tallyard.cli.output import console
 from tallyard.cli.show.parts import (
     MARK_STYLES,
     claim_table,
@@ -17,6 +17,8 @@ from tallyard.cli.show.parts import (
     resource_table,
     section,
 )
+from tallyard.cli.show.windows import show_windows
+from tallyard.formats.human import plain
 from tallyard.formats.json_form import to_json
 from tallyard.history import views
 from tallyard.model.settings import Settings
@@ -42,6 +44,7 @@ def show_pool(view: views.PoolView, every_node: bool = False) -> None:
             ("open offers", view.offers or None),
         ]
     )
+    show_windows(view.windows, view.now)
     if view.resources:
         section("Resources")
         resource_table(view.resources)

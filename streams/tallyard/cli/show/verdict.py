@@ -2,11 +2,13 @@
 
 from rich.text import Text
 
-from tallyard.audit.verdict import Fault, Verdict, counted
-from tallyard.cli.output import console, plain
+from tallyard.audit.verdict import Fault, Verdict
+from tallyard.cli.output import console
 from tallyard.cli.show.parts import line
+from tallyard.formats.human import counted, plain
 
 _STYLES = {"passed": "green", "partial": "yellow", "failed": "bold red"}
+_GAPS_SHOWN = 20
 
 
 def show_verdict(verdict: Verdict) -> None:
@@ -16,6 +18,9 @@ def show_verdict(verdict: Verdict) -> None:
         text = Text.assemble(f"{check.name:<12}", outcome, plain(check.detail))
         text.rstrip()
         console.print(text, soft_wrap=True)
+        shown, more = check.gaps[:_GAPS_SHOWN], len(check.gaps[_GAPS_SHOWN:])
+        for gap in (*shown, *[f"and {more:,} more; --json has them all"] * bool(more)):
+            console.print(Text(f"{'':<21}{plain(gap)}"), soft_wrap=True)
     line("")
     if verdict.fault is not None:
         line(f"NOT SOUND: {fault_text(verdict.fault)}", "bold red")

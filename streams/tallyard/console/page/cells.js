@@ -59,7 +59,7 @@ export function holdings(node) {
 }
 
 export function condition(node) {
-  const flags = [node.drained && "drained", node.set_aside && "set aside for a claim that has waited long"];
+  const flags = [node.drained && "drained", node.set_aside && "has room planned for a claim that has waited long"];
   return [count(node.claims, "claim"), ...flags].filter(Boolean).join(", ");
 }
 

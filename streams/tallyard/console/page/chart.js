@@ -77,7 +77,7 @@ function chart({ pool, samples }, { layers, ceiling, say, name, cursor, since, t
   return h("div.chart", null, h("div.levels", null, levels), plot, h("div.ticks", null, marks));
 }
 
-function ticksOf(axis, start, end, most) {
+export function ticksOf(axis, start, end, most) {
   const least = (end - start) / most;
   const step = (axis === "time" && TIME_STEPS.find((each) => each >= least)) || Math.ceil(least) || 1;
   const ticks = [];

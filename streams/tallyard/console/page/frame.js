@@ -2,12 +2,14 @@
 
 import { byId, h, hideTip, update } from "./dom.js";
 import { address, ask, here, slideTo, toView, withFields } from "./place.js";
-import { count, number, sentence, time } from "./words.js";
+import { exactTime, number, sentence, time } from "./words.js";
 
 const TABS = [
-  ["pools", "Pools"], ["overview", "Overview"], ["nodes", "Nodes", "node"], ["roles", "Roles"],
-  ["waiting", "Waiting"],
+  ["pools", "Pools"], ["overview", "Overview"], ["nodes", "Nodes", "node"], ["roles", "Roles", "role"],
+  ["waiting", "Waiting"], ["outlook", "Outlook"], ["jobs", "Jobs"],
 ];
+
+const ROUND = /^(#|round|seq)?\s*\d{1,11}$/i;
 
 const [slider, search, goto] = ["slider", "search", "goto"].map(byId);
 const main = document.querySelector("main");
@@ -29,14 +31,16 @@ export function drawFrame({ place, status, pool, totals }) {
   update(byId("pool"), status.pools.map((each) => h("option", { value: each.pool }, each.pool)));
   Object.assign(byId("pool"), { value: pool, hidden: status.pools.length < 2 });
   if (document.activeElement !== search) search.value = place.view === "search" ? (place.q ?? "") : "";
-  byId("source").textContent = `${status.source} · read-only`;
+  byId("source").textContent = `${status.source} · read-only · all times are UTC`;
   byId("time").hidden = !span;
-  if (span) drawTime(place, status, totals);
+  if (span) drawTime(place, totals);
 }
 
-function drawTime(place, status, totals) {
+function drawTime(place, totals) {
   const isPast = Boolean(place.at);
-  const says = totals ? `${time(totals.time)} · round ${number(totals.round)}` : "";
+  // A time that was asked for is shown as it is, though its round may be much earlier.
+  const says = totals ? `${time(isPast ? totals.now : totals.time)} · round ${number(totals.round)}` : "";
+  byId("moment").title = totals ? `Round ${number(totals.round)} was at ${time(totals.time)}` : "";
   // Under a held thumb the scale stays still, and a slow answer does not pull the thumb back.
   if (!isDragging && place.at === here().at) {
     Object.assign(slider, { min: span.first.round, max: span.now.round });
@@ -44,20 +48,6 @@ function drawTime(place, status, totals) {
   }
   slider.setAttribute("aria-valuetext", says);
   byId("moment").textContent = says;
-  const now = status.follows ? "Live" : "End of journal";
-  byId("live").textContent = isPast ? `Back to ${status.follows ? "live" : "the end"}` : now;
-  byId("time").dataset.state = isPast ? "past" : status.follows && !status.fault ? "live" : "still";
-}
-
-/** `trouble` is why the console's own server cannot be asked. */
-export function drawNotices(status, trouble) {
-  const isReading = status && !status.caught_up && !status.fault;
-  const notices = trouble
-    ? [`${trouble} What is shown may be out of date.`]
-    : [status.fault, isReading && `Reading the journal: ${count(status.rounds_read, "round")} so far.`];
-  update(byId("notices"), notices.filter(Boolean).map((text) => h("p.notice", null, sentence(text))));
-  if (trouble) byId("time").dataset.state = "still";
-  if (trouble && !here().at) byId("live").textContent = "Not connected";
 }
 
 function goToRound(round) {
@@ -71,10 +61,10 @@ const goLive = () => (location.hash = withFields({ at: null }));
 async function goToWritten() {
   const at = goto.value.trim();
   try {
-    // As a round, `15m ago` means the same to whoever is sent the link.
-    const round = at && at !== "now" ? (await ask("totals", { pool: span.pool, at })).round : null;
+    const then = at && at !== "now" ? await ask("totals", { pool: span.pool, at }) : null;
     goto.value = "";
-    location.hash = withFields({ at: round });
+    // Written in full, `15m ago` and `02:10` mean the same to whoever is sent the link.
+    location.hash = withFields({ at: then && (ROUND.test(at) ? then.round : exactTime(then.now)) });
     main.focus({ preventScroll: true });
   } catch (error) {
     goto.setCustomValidity(sentence(error.message.replace(/^at: /, "")));
@@ -135,7 +125,7 @@ export function listen(settled) {
   on(search, "keydown", (event) => onSearchKey(event, settled));
   on(byId("pool"), "change", (event) => {
     const { view } = here();
-    const kept = ["nodes", "roles", "waiting"].includes(view) ? view : "overview";
+    const kept = ["nodes", "roles", "waiting", "outlook", "jobs"].includes(view) ? view : "overview";
     location.hash = address({ view: kept, pool: event.target.value });
   });
 }

@@ -2,12 +2,16 @@
 
 import { claimView, waitingView } from "./claims.js";
 import { h, hideTip, update } from "./dom.js";
-import { drawFrame, drawNotices, listen } from "./frame.js";
+import { drawFrame, listen } from "./frame.js";
+import { drawHealth, watchHealth } from "./health.js";
+import { jobsView } from "./jobs.js";
 import { nodeView } from "./node.js";
 import { nodesView } from "./nodes.js";
-import { card, heading, note } from "./parts.js";
-import { address, ask, here, Refusal, slideTo, withFields } from "./place.js";
+import { outlookView } from "./outlook.js";
+import { card, heading, NARROW, note, prose } from "./parts.js";
+import { address, ask, here, Refusal, Silence, slideTo, withFields } from "./place.js";
 import { overview, poolsView } from "./pools.js";
+import { roleView } from "./role.js";
 import { dealColours, rolesView } from "./roles.js";
 import { searchView } from "./search.js";
 import { sentence } from "./words.js";
@@ -18,7 +22,10 @@ const VIEWS = new Map(Object.entries({
   nodes: nodesView,
   node: nodeView,
   roles: rolesView,
+  role: roleView,
   waiting: waitingView,
+  outlook: outlookView,
+  jobs: jobsView,
   claim: claimView,
   search: searchView,
 }));
@@ -26,12 +33,16 @@ const POLL_MS = 1000;
 const AGES_EVERY_MS = 5000;
 /** A view that took long is asked for less often, so that watching leaves the server time to read. */
 const REST_PER_WORK = 3;
+/** A reader who stays so long on a view has stopped stepping or dragging. */
+const READING_MS = 500;
 
 const main = document.querySelector("main");
 
 let shown = { hash: null, subject: null, version: null, totals: null };
 let running = null;
 let timer = null;
+let slowAnswers = 0;
+let preparing = null;
 
 /** One request at a time: what the reader passes over while dragging or typing is never asked for. */
 function refresh() {
@@ -40,7 +51,7 @@ function refresh() {
     let began, asked;
     do {
       [began, asked] = [performance.now(), location.hash];
-      await show();
+      await show().catch(reportError);
     } while (asked !== location.hash);
     main.removeAttribute("aria-busy");
     running = null;
@@ -51,15 +62,13 @@ function refresh() {
 }
 
 async function show() {
-  let status;
   try {
-    status = await ask("status");
-    await showWith(status);
-    drawNotices(status);
+    await showWith(await ask("status"));
   } catch (error) {
-    const cause = error instanceof Refusal ? `It says: ${error.message.trim()}.` : "Trying again.";
-    drawNotices(status, `The console's server does not answer. ${cause}`);
+    // `watchHealth` tells the reader of a server that is away.
+    if (!(error instanceof Silence || error instanceof Refusal)) throw error;
   }
+  drawHealth();
 }
 
 async function showWith(status) {
@@ -75,13 +84,14 @@ async function showWith(status) {
   const watched = status.pools.filter((each) => each.pool === pool || ["pools", "search"].includes(place.view));
   const isFixed = at && status.caught_up && !shown.failed;
   const age = status.follows && Math.floor(Date.now() / AGES_EVERY_MS);
-  const version = JSON.stringify([hash, status.caught_up, watched.length, isFixed || [watched, age]]);
+  const version = JSON.stringify([hash, slowAnswers, NARROW.matches, status.caught_up, watched.length, isFixed || [watched, age]]);
   const context = { place, status, pool, at, totals: shown.totals };
   if (version !== shown.version) {
     const page = await build(context);
     // A slider's drag is worth drawing as it goes; an answer for a view that was left is not.
     if (subjectOf(here()) !== subjectOf(place)) return;
     put(page, place, hash);
+    prepareStepBack(context, hash === shown.hash ? 0 : READING_MS);
     shown = { ...page, hash, version, subject: subjectOf(place), totals: context.totals };
   }
   drawFrame(context);
@@ -101,14 +111,28 @@ async function build(context) {
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
     const way = at ? [withFields({ at: null }), "Look at the present"] : ["#/", "Go to the start"];
-    const says = card(null, h("p.summary", null, `${sentence(error.message)}.`), h("a", { href: way[0] }, way[1]));
+    const says = card(null, h("p.summary", null, prose(`${sentence(error.message)}.`)), h("a", { href: way[0] }, way[1]));
     return { title: "Not found", body: [heading(null, "Nothing to show"), says], failed: true };
   }
 }
 
+/** While the reader reads, the server rebuilds the round before the slider's. */
+function prepareStepBack({ status, pool, at, totals }, pause) {
+  const round = at ? totals?.round : status.pools.find((each) => each.pool === pool)?.now.round;
+  if (!round || !status.caught_up) return;
+  const hash = location.hash;
+  setTimeout(() => {
+    if (hash !== location.hash) return;
+    // A browser has few connections, so only the latest request is kept open.
+    preparing?.abort();
+    preparing = new AbortController();
+    ask("_prepare", { pool, at: round }, preparing.signal).catch(() => {});
+  }, pause);
+}
+
 const subjectOf = ({ view, pool, name }) => JSON.stringify([view, pool, view !== "waiting" && name]);
 
-function put({ title, body, paint }, place, hash) {
+function put({ title, body, paint, arrive }, place, hash) {
   document.title = [title, place.pool, "Tallyard"].filter(Boolean).join(" · ");
   if (hash !== shown.hash) hideTip();
   if (subjectOf(place) !== shown.subject) {
@@ -117,8 +141,13 @@ function put({ title, body, paint }, place, hash) {
     scrollTo(0, 0);
     if (hadFocus) main.focus({ preventScroll: true });
   }
+  // Pages differ in height, and the pager that is being used should stay under the hand.
+  const pager = document.activeElement.closest(".pager");
+  const top = pager?.getBoundingClientRect().top;
   update(main, body);
   paint?.();
+  if (pager?.isConnected) scrollBy(0, pager.getBoundingClientRect().top - top);
+  else if (hash !== shown.hash) arrive?.();
 }
 
 addEventListener("hashchange", () => {
@@ -129,6 +158,12 @@ addEventListener("hashchange", () => {
 addEventListener("resize", () => shown.paint?.());
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => shown.paint?.());
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
+addEventListener("answered", () => {
+  slowAnswers += 1;
+  refresh();
+});
+NARROW.addEventListener("change", refresh);
 listen(refresh);
+watchHealth();
 main.setAttribute("aria-busy", "true");
 refresh();

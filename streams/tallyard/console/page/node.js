@@ -2,9 +2,10 @@
 
 import { h } from "./dom.js";
 import { linkGraph, linkMatrix } from "./links.js";
-import { badge, bar, card, claimLink, facts, heading, joined, note, pager, roleLink, table } from "./parts.js";
+import { windowWords } from "./outlook.js";
+import { badge, bar, card, claimLink, facts, heading, joined, note, pager, prose, roleLink, table } from "./parts.js";
 import { ask, toView } from "./place.js";
-import { amount, duration, ports, ranked, resources, shortName } from "./words.js";
+import { amount, duration, ranges, ranked, resources, shortName } from "./words.js";
 
 const CLAIMS_A_PAGE = 200;
 
@@ -74,18 +75,28 @@ function details(node) {
     ["Taints", taints.length > 0 && h("span.chips", null, taints)],
     ["Failed devices", failed.join(", ")],
     ["Reserved", reserved],
-    ["Set aside for", node.set_aside_for && claimLink(node.set_aside_for)],
+    ["Windows", node.windows.map((each) => h("div", null, h("b", null, each.window), ": ", windowWords(each)))],
+    ["Room planned for", node.set_aside_for && claimLink(node.set_aside_for)],
     ["Devices held for", joined([...heldFor].map(claimLink))],
-    ["Free ports", node.ports.length > 0 && (ports(node.free_ports) || "none")],
+    ["Free ports", node.ports.length > 0 && (ranges(node.free_ports) || "none")],
     ["Open offers", node.offers.join(", ")],
-    ["Scavenged supply", node.estimator !== "none" && `${amounts || "none"}; ${node.supply_source}`],
+    ["Scavenged supply", node.estimator !== "none" && prose(`${amounts || "none"}; ${node.supply_source}`)],
     ["Last usage report", node.reported !== null && `${duration(node.now - node.reported)} ago`],
   ]);
 }
 
 export function deviceNumbers(devices) {
   const banks = Object.entries(devices ?? {});
-  return banks.map(([name, numbers]) => `${shortName(name)} #${numbers.join(", #")}`).join("; ");
+  return banks.map(([name, numbers]) => `${shortName(name)} #${ranges(runsOf(numbers))}`).join("; ");
+}
+
+function runsOf(numbers) {
+  const runs = [];
+  for (const each of numbers.toSorted((a, b) => a - b)) {
+    if (runs.at(-1)?.[1] === each - 1) runs.at(-1)[1] = each;
+    else runs.push([each, each]);
+  }
+  return runs;
 }
 
 function claimTable(node, claims) {

@@ -33,11 +33,11 @@ export async function nodesView({ place, pool, at }) {
         "Nodes",
         h("span.count", null, shown + number(map.total)),
         filtersInForce("role", "label"),
-        filterBox("Filter by name or label"),
+        filterBox("Part of a name, or a label"),
         choices("Show", "state", state, STATES),
         choices("Colour", "colour", by, [["role", "By role"], ["tier", "By tier"]]),
       ),
-      card(null, key, drawing.element, pager(map.matching, NODES_A_PAGE)),
+      card(null, map.matched === "label" && note(`Nodes with the label ${q.trim()}.`), key, drawing.element, pager(map.matching, NODES_A_PAGE)),
     ],
     paint: drawing.paint,
   };
@@ -47,7 +47,7 @@ function cards({ nodes, total }, by) {
   if (!nodes.length) return note(total ? "No node matches." : "No node is up.");
   const tiles = nodes.map((node) => {
     const says = [node.node, condition(node), ...holdings(node).map(([, text]) => text)];
-    const flag = (node.drained && "drained") || (node.set_aside && "set aside");
+    const flag = (node.drained && "drained") || (node.set_aside && "planned");
     return h(
       node.drained ? "a.tile.drained" : "a.tile",
       {

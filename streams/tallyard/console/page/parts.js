@@ -2,8 +2,17 @@
 
 import { roleColour } from "./colours.js";
 import { h } from "./dom.js";
-import { here, slideTo, toView, withFields } from "./place.js";
-import { clock, number, time } from "./words.js";
+import { here, slideTo, toView, withFields, withFilters } from "./place.js";
+import { clock, number, time, withPlainTimes } from "./words.js";
+
+const NODES_NAMED = 3;
+
+/** Too narrow for two columns. */
+export const NARROW = matchMedia("(max-width: 1040px)");
+
+/** A sentence of the server's, in which a field's name stands between backticks. */
+export const prose = (text) =>
+  withPlainTimes(text).split(/`([^`]+)`/).map((piece, index) => (index % 2 ? h("code", null, piece) : piece));
 
 export const claimLink = (name) => h("a", { href: toView("claim", { name }) }, name);
 
@@ -12,7 +21,7 @@ export const nodeLink = (name) => h("a", { href: toView("node", { name }) }, nam
 export const swatch = (colour) => h("i.swatch", { style: `--colour:${colour}` });
 
 export const roleLink = (role) =>
-  h("a.role", { href: toView("roles", { q: role }) }, swatch(roleColour(role)), role);
+  h("a.role", { href: toView("role", { name: role }) }, swatch(roleColour(role)), role);
 
 /** For our own words, such as a state or a tier, which have a style each. */
 export const badge = (word, text = word) => h("span.badge", { "data-word": word }, text);
@@ -21,21 +30,30 @@ export const note = (...children) => h("p.note", null, children);
 
 export const joined = (items) => items.flatMap((item, index) => (index ? [", ", item] : [item]));
 
+export function someNodes(nodes) {
+  const more = nodes.length - NODES_NAMED;
+  return [joined(nodes.slice(0, NODES_NAMED).map(nodeLink)), more > 0 && ` and ${number(more)} more`];
+}
+
 export function heading(kind, title, ...rest) {
   return h("div.heading", null, h("h1", null, kind && h("small", null, kind, " "), title), rest);
 }
 
-export function card(title, ...children) {
-  return h("section.card", null, title && h("h2", null, title), children);
+/** Each part has a box of its own, so one that comes or goes does not shift the others' focus. */
+export function card(title, ...parts) {
+  return h("section.card", null, title && h("h2", null, title), parts.map((part) => h("div", null, part)));
 }
 
-/** A column whose title begins with `>` holds numbers. A row is a list of cells, or a `tr`. */
+/** A column whose title begins with `>` holds numbers. A row is a list of cells. */
 export function table(columns, rows) {
   const kind = (index) => (columns[index].startsWith(">") ? ".number" : "");
   const titles = columns.map((title, index) => h(`th${kind(index)}`, null, title.replace(/^>/, "")));
-  const line = (row) => h("tr", null, row.map((cell, index) => h(`td${kind(index)}`, null, cell)));
+  // On a phone a row becomes a list, in which each cell stands beside its column's title.
+  const td = (cell, index) =>
+    h(`td${kind(index)}`, { "data-title": titles[index].textContent }, h("div", null, cell === "" ? null : cell));
+  const line = (row) => h("tr", null, row.map(td));
   const body = h("tbody", null, rows.map(line));
-  return h("div.scrolls", null, h("table", null, h("thead", null, h("tr", null, titles)), body));
+  return h("div.scrolls", null, h("table.rows", null, h("thead", null, h("tr", null, titles)), body));
 }
 
 /** Leaves out the pairs that have nothing to say. */
@@ -47,7 +65,7 @@ export function facts(pairs) {
 /** Links that set one field of the address; `options` pairs its values with their labels. */
 export function choices(label, field, chosen, options) {
   const links = options.map(([value, text]) => {
-    const href = withFields({ [field]: value, offset: null });
+    const href = withFilters({ [field]: value });
     return h("a", { href, "aria-current": value === chosen && "true" }, text);
   });
   return h("div.choices", { role: "group", "aria-label": label }, links);
@@ -60,7 +78,7 @@ export function filterBox(placeholder) {
     placeholder,
     "aria-label": placeholder,
     maxlength: 512,
-    oninput: (event) => slideTo(withFields({ q: event.target.value, offset: null, name: null })),
+    oninput: (event) => slideTo(withFilters({ q: event.target.value })),
   });
 }
 
@@ -68,24 +86,26 @@ export function filterBox(placeholder) {
 export function filtersInForce(...fields) {
   const place = here();
   const chips = fields.filter((field) => place[field]).map((field) => {
-    const href = withFields({ [field]: null, offset: null });
+    const href = withFilters({ [field]: null });
     return h("a.chip.on", { href, title: "Remove this filter" }, `${field}: ${place[field]} ×`);
   });
   return h("span.chips", null, chips);
 }
 
-export function pager(total, size) {
-  const offset = Number(here().offset) || 0;
+/** Both links are always there, so the one in use keeps the focus on the first and last page. */
+export function pager(total, size, field = "offset") {
+  const offset = Number(here()[field]) || 0;
   if (total <= size && !offset) return null;
-  const step = (to, text) => h("a", { href: withFields({ offset: to || null, name: null }) }, text);
+  const step = (text, leads, to) =>
+    h("a", { href: leads && withFields({ [field]: to || null }), role: "link", tabindex: 0, "aria-disabled": !leads && "true" }, text);
   const last = Math.max(0, Math.ceil(total / size) - 1) * size;
+  const shown = offset < total ? `${number(offset + 1)}–${number(Math.min(total, offset + size))}` : "None";
   return h(
     "p.pager",
     null,
-    offset > 0 && step(Math.min(last, Math.max(0, offset - size)), "‹ Previous"),
-    offset < total &&
-      h("span", null, `${number(offset + 1)}–${number(Math.min(total, offset + size))} of ${number(total)}`),
-    offset + size < total && step(offset + size, "Next ›"),
+    step("‹ Previous", offset > 0, Math.min(last, Math.max(0, offset - size))),
+    h("span", null, `${shown} of ${number(total)}`),
+    step("Next ›", offset + size < total, offset + size),
   );
 }
 

@@ -25,6 +25,12 @@ export function withFields(fields) {
   return address({ ...here(), ...fields });
 }
 
+/** The same for a change of filter, after which every list is at its first page. */
+export function withFilters(fields) {
+  const pages = Object.keys(here()).filter((field) => field.endsWith("offset"));
+  return withFields({ ...Object.fromEntries(pages.map((field) => [field, null])), ...fields });
+}
+
 /** Goes there without a step in the browser's history: for typing and dragging. */
 export function slideTo(target) {
   location.replace(target);
@@ -32,12 +38,19 @@ export function slideTo(target) {
 
 export class Refusal extends Error {}
 
-export async function ask(route, fields = {}) {
+export class Silence extends Error {}
+
+export async function ask(route, fields = {}, signal = AbortSignal.timeout(120_000)) {
   // An address may hold the token, as in `http://me:token@host`, which `fetch` would refuse.
   const url = new URL(`api/${route}`, location.origin + location.pathname);
   url.search = new URLSearchParams(given(fields));
-  const reply = await fetch(url, { signal: AbortSignal.timeout(120_000) });
-  if (reply.ok) return reply.json();
-  const isJson = reply.headers.get("Content-Type")?.startsWith("application/json");
-  throw new Refusal(isJson ? (await reply.json()).error : await reply.text());
+  let reply, body;
+  try {
+    reply = await fetch(url, { signal });
+    body = await (reply.headers.get("Content-Type")?.startsWith("application/json") ? reply.json() : reply.text());
+  } catch (error) {
+    throw new Silence(error.message);
+  }
+  if (reply.ok) return body;
+  throw new Refusal(body.error ?? body);
 }

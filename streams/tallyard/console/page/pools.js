@@ -2,7 +2,7 @@
 
 import { chartKey, useChart, waitingChart } from "./chart.js";
 import { h } from "./dom.js";
-import { badge, card, choices, claimLink, heading, note, pager, table, whenLink } from "./parts.js";
+import { badge, card, choices, claimLink, heading, note, pager, prose, table, whenLink } from "./parts.js";
 import { address, ask, Refusal, toView } from "./place.js";
 import { amount, count, number, part, percent, ranked, shortName } from "./words.js";
 
@@ -105,12 +105,12 @@ function figures(totals, main) {
 }
 
 function decisionTable(steps) {
-  if (!steps.length) return note("No command yet.");
+  if (!steps.length) return note("Nothing has been decided yet.");
   const rows = steps.map((step) => {
     const { claim, offer, framework, node, reason } = step.message;
     const ofOffer = [framework && `to ${framework}`, node && `on ${node}`, reason];
     const says = step.says || ofOffer.filter(Boolean).join(", ");
-    return [whenLink(step), badge(step.what), claim ? claimLink(claim) : offer, says];
+    return [whenLink(step), badge(step.what), claim ? claimLink(claim) : offer, prose(says)];
   });
-  return table(["When", "Command", "Claim or offer", "Detail"], rows);
+  return table(["When (UTC)", "Command", "Claim or offer", "Detail"], rows);
 }

@@ -2,17 +2,17 @@
 
 import { roleColour } from "./colours.js";
 import { h } from "./dom.js";
-import { bar, card, choices, filterBox, heading, note, pager, share, swatch, table } from "./parts.js";
+import { badge, bar, card, choices, filterBox, heading, note, pager, prose, share, swatch, table } from "./parts.js";
 import { ask, toView } from "./place.js";
-import { amount, count, number, part, ranked, sentence, shortName } from "./words.js";
+import { amount, count, duration, number, part, quantity, ranked, resources, sentence, shortName } from "./words.js";
 
 const ROLES_A_PAGE = 200;
 const COLUMNS = [
   "Role", "Use against guarantee", ">Weight", ">Guarantee", ">Limit", ">Uses", ">Of it borrowed",
-  ">Lends", ">Waits for",
+  ">Lent to others", "Waiting",
 ];
 
-const flattened = (roles) => roles.flatMap((role) => [role, ...flattened(role.children)]);
+export const flattened = (roles) => roles.flatMap((role) => [role, ...flattened(role.children)]);
 
 const dealt = new Set();
 
@@ -45,7 +45,9 @@ export async function rolesView({ place, pool, at }) {
     (most, role) => Math.max(most, part(role.used, resource), part(role.guarantee, resource)),
     0,
   );
-  const rows = roles.slice(offset, offset + ROLES_A_PAGE).map((role) => row(role, resource, scale * 1.1));
+  const rows = roles.slice(offset, offset + ROLES_A_PAGE).map((role) => row(role, resource, scale * 1.1, tree));
+  const columns = tree.half_life_ms ? [...COLUMNS, ">Remembered use"] : COLUMNS;
+  const ended = Object.entries(tree.remembered).map(([role, used]) => `${role} (${roughly(resource, part(used, resource))})`);
   const capacity = amount(resource, part(tree.capacity, resource));
   return {
     title: "Roles",
@@ -57,44 +59,55 @@ export async function rolesView({ place, pool, at }) {
         filterBox("Filter by name"),
         choices("Resource", "resource", resource, names.map((name) => [name, shortName(name)])),
       ),
-      h("div", null, tree.warnings.map((warning) => h("p.notice", null, sentence(warning)))),
+      h("div", null, tree.warnings.map((warning) => h("p.notice", null, prose(sentence(warning))))),
       card(
         [resource, h("small", null, `${capacity} on nodes that are not drained`)],
         key(),
-        rows.length ? table(COLUMNS, rows) : note(all.length ? "No role matches." : "No role is set or in use."),
+        rows.length ? table(columns, rows) : note(all.length ? "No role matches." : "No role is set or in use."),
         pager(roles.length, ROLES_A_PAGE),
         note("A role's figures include its children's. What it has borrowed can be revoked."),
+        tree.half_life_ms > 0 && note(`Remembered use is the mean of late, halved every ${duration(tree.half_life_ms)}. The fair order adds it to present use.`),
+        ended.length > 0 && note(`Remembered of roles that have no claims now: ${ended.join(", ")}.`),
       ),
     ],
   };
 }
 
-function row(role, resource, scale) {
+function row(role, resource, scale, tree) {
   const of = (field) => part(role[field], resource);
   const isSet = (field) => Object.hasOwn(role[field], resource);
-  const said = (field) => (isSet(field) ? amount(resource, of(field)) : h("span.note", null, "–"));
+  const said = (field) => (isSet(field) ? quantity(resource, of(field)) : h("span.note", null, "–"));
   const mark = (field) =>
     isSet(field) && of(field) <= scale && h(`b.${field}`, { style: `left:${share(of(field), scale)}` });
   const path = role.role.split("/");
   const name = h(
     path.length > 1 ? "a.role.child" : "a.role",
     {
-      href: toView("nodes", { role: role.role }),
-      title: `The nodes that ${role.role} uses`,
+      href: toView("role", { name: role.role }),
+      title: role.role,
       style: `--depth:${path.length - 1}`,
     },
     swatch(role.children.length ? "var(--taken)" : roleColour(role.role)),
     path.at(-1),
   );
   const parts = [["firm", of("used") - of("borrowed")], ["lent", of("borrowed")], ["lends", of("lent")]];
-  const waits = `${amount(resource, of("waiting"))} in ${count(role.waiting_claims, "claim")}`;
+  const asked = of("waiting") ? quantity(resource, of("waiting")) : resources(role.waiting);
+  const waits = count(role.waiting_claims, "claim") + (asked && `, for ${asked}`);
   return [
-    name,
+    [name, tree.unmeetable.includes(role.role) && [" ", badge("rejected", "guarantee cannot be met")]],
     bar(scale, parts, mark("guarantee"), mark("limit")),
     number(role.weight),
-    ...["guarantee", "limit", "used", "borrowed", "lent"].map(said),
+    ...["guarantee", "limit", "used", "borrowed"].map(said),
+    of("lent") ? roughly(resource, of("lent")) : said("lent"),
     role.waiting_claims ? h("a", { href: toView("waiting", { role: role.role }) }, waits) : said("waiting"),
+    ...(tree.half_life_ms ? [of("remembered") ? roughly(resource, of("remembered")) : said("remembered")] : []),
   ];
+}
+
+/** For amounts that are shared out or averaged, and so seldom whole. */
+export function roughly(resource, value) {
+  if (value < 1) return `less than ${quantity(resource, 1)}`;
+  return `${Number.isInteger(value) ? "" : "about "}${quantity(resource, Math.round(value))}`;
 }
 
 function key() {

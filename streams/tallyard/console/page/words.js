@@ -12,7 +12,13 @@ export const number = (value) => exact.format(value);
 
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 
-export const percent = (part, whole) => (whole ? `${Math.round((100 * part) / whole)}%` : "–");
+/** Nearly all is not called 100%, nor a little 0%. */
+export function percent(part, whole) {
+  if (!whole) return "–";
+  const near = Math.round((100 * part) / whole);
+  if (near === 0 && part > 0) return "<1%";
+  return near === 100 && part < whole * (1 - 1e-9) ? ">99%" : `${near}%`;
+}
 
 /** A resource may be called `constructor`, which every object seems to have. */
 export const part = (amounts, name) => (Object.hasOwn(amounts, name) ? amounts[name] : 0);
@@ -23,14 +29,16 @@ export function amount(resource, value) {
   return (value >= 1000 ? rounded : exact).format(value);
 }
 
-export const ports = (ranges) => ranges.map(([a, b]) => (a < b ? `${a}–${b}` : a)).join(", ");
+export const ranges = (runs) => runs.map(([a, b]) => (a < b ? `${a}–${b}` : a)).join(", ");
 
 export const shortName = (resource) => resource.replace(/^.*\/(?=.)/, "");
 
+export const quantity = (resource, value) => `${amount(resource, value)} ${shortName(resource)}`;
+
 export function resources(amounts) {
   const names = ranked(Object.keys(amounts));
-  const parts = names.map((name) => `${amount(name, amounts[name])} ${shortName(name)}`);
-  if (amounts.ports) parts.push(`ports ${ports(amounts.ports)}`);
+  const parts = names.map((name) => quantity(name, amounts[name]));
+  if (amounts.ports) parts.push(`ports ${ranges(amounts.ports)}`);
   return parts.join(", ");
 }
 
@@ -43,7 +51,7 @@ export function ranked(names) {
 
 /** The two largest units, as in `2h 5m`. */
 export function duration(ms) {
-  if (ms < 1000) return ms ? `${Math.round(ms)}ms` : "0s";
+  if (ms < 1000) return ms ? `${exact.format(ms / 1000)}s` : "0s";
   const first = TIME_UNITS.findIndex(([, length]) => ms >= length);
   const parts = TIME_UNITS.slice(first, first + 2).map(([suffix, length]) => {
     const whole = Math.floor(ms / length);
@@ -61,6 +69,11 @@ export function time(ms) {
   return `${new Date(ms).toISOString().slice(0, 19).replace("T", " ")} UTC`;
 }
 
+export const ahead = (ms, now) => `${time(ms)} (${ms - now >= 1000 ? `in ${duration(ms - now)}` : "now"})`;
+
+/** As the address holds it. */
+export const exactTime = (ms) => (isDate(ms) ? new Date(ms).toISOString().replace(".000", "") : `+${ms}ms`);
+
 /** Only the part of a time that tells moments `step` apart. */
 export function clock(ms, step = 1000) {
   if (!isDate(ms)) return time(ms);
@@ -70,3 +83,11 @@ export function clock(ms, step = 1000) {
 }
 
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+/** The journal's sentences give times as programs do. */
+export function withPlainTimes(text) {
+  return text
+    .replace(/\b(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)Z/g, "$1 UTC")
+    .replace(/(?<=\b(?:at|until|from|time) )1\d{12}\b/g, (ms) => time(Number(ms)))
+    .replace(/(?<![\w.,/-])(\d[\d,]*) ?ms\b/g, (_, ms) => duration(Number(ms.replaceAll(",", ""))));
+}

@@ -6,8 +6,11 @@ from heapq import heappop, heappush
 from itertools import count
 
 from tallyard.kubernetes.bridge.outbox import Subject
+from tallyard.kubernetes.pods.membership import BUDGET
 
-_KINDS = ("DeviceClass", "Node", "ResourceSlice", "ResourceClaim", "Pod")
+GROUPS = "groups"
+"""Of a pod. They are told before any waiting pod whose rules may name them."""
+_KINDS = ("DeviceClass", "Node", "ResourceSlice", "ResourceClaim", BUDGET, GROUPS, "Pod")
 _WAITING = len(_KINDS)
 _BETWEEN_YIELDS = 250
 
@@ -23,6 +26,9 @@ class Backlog:
         self._arrivals = count()
         self._filled = asyncio.Event()
         self._filled.set()
+
+    def __len__(self) -> int:
+        return len(self._ranks)
 
     def add(self, kind: str, name: str) -> None:
         self.facts_told.clear()

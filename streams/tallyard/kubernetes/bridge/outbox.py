@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tallyard.client.client import Client, EventLike
 from tallyard.kafka.connection import Connection
-from tallyard.kubernetes.bridge.api import Api
+from tallyard.kubernetes.bridge.server.api import Api
 from tallyard.model.event import Event
 from tallyard.model.events import InputEvent
 
@@ -20,7 +20,8 @@ _BATCH = 500
 
 
 def is_from_a_bridge(event: Event) -> bool:
-    return event.id is not None and event.id.startswith(_SIGNATURE)
+    """A sender can give any id, but cannot leave out its name."""
+    return event.sender is None and event.id is not None and event.id.startswith(_SIGNATURE)
 
 
 class Outbox(Client):
@@ -58,7 +59,7 @@ class Outbox(Client):
             await super().send(*batch)
 
     def is_own(self, event: Event) -> bool:
-        return event.id is not None and event.id.startswith(self._prefix)
+        return is_from_a_bridge(event) and str(event.id).startswith(self._prefix)
 
     def is_undecided(self, subject: Subject) -> bool:
         return subject in self._latest

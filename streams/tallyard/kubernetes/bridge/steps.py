@@ -2,26 +2,41 @@
 
 import json
 import logging
+import time
+from collections import Counter
 from contextlib import suppress
 
-from tallyard.client import Attempt, LifeCycle, StepFailed, Steps
+from tallyard.client import Attempt, StepFailed, Steps
+from tallyard.client.life_cycle import StepUnfinished
+from tallyard.kubernetes.amounts import effective_requests
 from tallyard.kubernetes.annotations import DEVICES
-from tallyard.kubernetes.bridge.api import Api, ApiError, Refused
 from tallyard.kubernetes.bridge.backlog import Backlog
 from tallyard.kubernetes.bridge.claims import Claims
-from tallyard.kubernetes.bridge.live_cluster import (
+from tallyard.kubernetes.bridge.desired import owner_of, resource_claims_of
+from tallyard.kubernetes.bridge.outbox import Outbox
+from tallyard.kubernetes.bridge.server.api import Api, ApiError, Refused
+from tallyard.kubernetes.bridge.server.kinds import path_of
+from tallyard.kubernetes.bridge.server.live_cluster import (
     LiveCluster,
     node_of,
-    path_of,
     uid_of,
     version_of,
 )
-from tallyard.kubernetes.bridge.objections import objection
-from tallyard.kubernetes.bridge.outbox import Outbox
-from tallyard.kubernetes.bridge.reports import Reports
-from tallyard.kubernetes.bridge.resource_claims import ResourceClaims, undoing
-from tallyard.kubernetes.bridge.wishes import owner_of, resource_claims_of
+from tallyard.kubernetes.bridge.writes.extended_claims import ExtendedClaims, extended_claim_of
+from tallyard.kubernetes.bridge.writes.objections import objection
+from tallyard.kubernetes.bridge.writes.reports import Reports
+from tallyard.kubernetes.bridge.writes.resource_claims import (
+    ResourceClaims,
+    is_reserved_for,
+    undoing,
+    unmet_condition,
+)
+from tallyard.kubernetes.bridge.writes.volumes import VolumeBinder
 from tallyard.kubernetes.cluster import Object, dig, key_of, name_of
+from tallyard.kubernetes.devices import cards
+from tallyard.kubernetes.devices.extended import extended_claim, is_extended_claim
+from tallyard.kubernetes.pod_view import Pod
+from tallyard.kubernetes.views import view
 from tallyard.ledger.ledger import Ledger
 from tallyard.model.commands import Grant, Revoke
 
@@ -31,16 +46,14 @@ _BINDING_TRIES = 4
 _RETRY_SECONDS = 5
 
 
-class PodLifeCycle(LifeCycle):
-    async def _stopped(self, revoke: Revoke) -> None:
-        """An evicted pod runs on while it terminates. `Claims` releases it when it is gone."""
-
-
 class _Outdated(StepFailed):
     """The grant is not for the pod as it is now, which is not the pod's concern."""
 
 
 class PodSteps(Steps):
+    # An evicted pod runs on while it terminates. `Claims` releases it when it is gone.
+    releases_after_revoke = False
+
     def __init__(
         self,
         api: Api,
@@ -50,10 +63,16 @@ class PodSteps(Steps):
         backlog: Backlog,
         claims: Claims,
         reports: Reports,
+        outcomes: Counter[str],
     ) -> None:
         self._api, self._cluster, self._ledger, self._outbox = api, cluster, ledger, outbox
         self._backlog, self._claims, self._reports = backlog, claims, reports
-        self._resource_claims = ResourceClaims(api, cluster)
+        self._resource_claims = ResourceClaims(api, cluster, ledger.inventory)
+        self._extended_claims = ExtendedClaims(api, cluster)
+        self._volumes = VolumeBinder(api, cluster)
+        self._outcomes = outcomes
+        self.unfinished: dict[str, str] = {}
+        """Pods whose step is to be run again at their next change, each with what it waits for."""
 
     async def prebind(self, attempt: Attempt) -> None:
         pod = attempt.state["pod"] = self._pod_of(attempt)
@@ -62,6 +81,7 @@ class PodSteps(Steps):
         except _Outdated:
             raise
         except StepFailed as failure:
+            self._outcomes["prebind_failed"] += 1
             self._reports.failed(pod, _failure(attempt, failure))
             raise
 
@@ -75,7 +95,9 @@ class PodSteps(Steps):
             message = _failure(attempt, failure)
             after = await self._reports.write_condition(pod, "SchedulerError", message)
             if not _is_bound_as(after, grant):
+                self._outcomes["bind_failed"] += 1
                 raise
+        self._outcomes["bound"] += 1
         del attempt.state["pod"]
         self._claims.note_bound(attempt.claim, pod)
         message = f"Successfully assigned {attempt.claim} to {grant.node}"
@@ -83,7 +105,7 @@ class PodSteps(Steps):
 
     async def unreserve(self, attempt: Attempt) -> None:
         if pod := attempt.state.get("pod") or self._cluster.named("Pod", attempt.claim):
-            await self.undo(pod)
+            await self.undo(self._current(pod))
 
     async def revoke(self, attempt: Attempt, deadline: int) -> None:
         if (revoke := self.owed_eviction(attempt.claim)) is None:
@@ -95,6 +117,8 @@ class PodSteps(Steps):
         try:
             await self._api.write("POST", f"{path_of(pod)}/eviction", eviction)
             outcome = "Evicted", f"Revoked {why}"
+            if revoke.gainer:
+                await self._reports.mark_preempted(pod, f"revoked {why}")
         except ApiError as error:
             self._claims.wake_later(attempt.claim, _RETRY_SECONDS)
             # A pod that has two disruption budgets gets a 500, however often it is tried.
@@ -104,14 +128,18 @@ class PodSteps(Steps):
             outcome = "EvictionRefused", f"Revoked {why}, but not evicted: {error}"
         if attempt.state.get("eviction") != outcome:
             attempt.state["eviction"] = outcome
+            self._outcomes["evicted" if outcome[0] == "Evicted" else "eviction_refused"] += 1
             self._reports.event(pod, *outcome)
 
     def owed_eviction(self, name: str) -> Revoke | None:
         pod, live = self._cluster.named("Pod", name), self._ledger.claims.get(name)
         if not (pod and live and live.revoked) or owner_of(live.spec) != uid_of(pod):
             return None
+        is_roles_limit = live.limit_ms is not None and live.spec.max_run_ms is None
+        if live.revoked.reason == "time_limit" and not is_roles_limit:
+            return None  # the kubelet ends it, by its own clock and with the proper reason
         is_running = node_of(pod) and not dig(pod, "metadata", "deletionTimestamp")
-        return live.revoked if is_running and self._claims.wishes.serves(pod) else None
+        return live.revoked if is_running and self._claims.desired.serves(pod) else None
 
     def leftovers(self, pod: Object, even_unreserved: bool = False) -> list[str]:
         """The pod's ResourceClaims that `undo` would write to."""
@@ -133,12 +161,41 @@ class PodSteps(Steps):
                 log.warning("cannot unreserve for pod %s: %s", name_of(pod), failure)
                 self._claims.wake_later(name_of(pod), _RETRY_SECONDS)
 
+    def abandoned(self, name: str) -> str | None:
+        """The claim of extended resources that a pod still holds though it has ended or gone.
+
+        The controller-manager of 1.34 frees it only once the pod has been deleted and collected.
+        """
+        pod, live = self._cluster.named("Pod", name), self._ledger.claims.get(name)
+        if live is None or live.grant is None or (pod and uid_of(pod) == owner_of(live.spec)):
+            return None
+        held = (self._cluster.named("ResourceClaim", each.name) for each in live.grant.allocations)
+        for claim in held:
+            if claim and is_extended_claim(claim) and is_reserved_for(claim, owner_of(live.spec)):
+                return name_of(claim)
+        return None
+
+    async def free_abandoned(self, name: str) -> None:
+        if claim := self.abandoned(name):
+            try:
+                await self._resource_claims.unreserve(
+                    claim, owner_of(self._ledger.claims[name].spec)
+                )
+            except StepFailed as failure:
+                log.warning("cannot free the devices of pod %s: %s", name, failure)
+                self._claims.wake_later(name, _RETRY_SECONDS)
+
     async def fence(self, pod: Object) -> None:
         """The last bridge may have an allocation under way. That cannot land once the claim has
         changed, so a claim with the finalizer and no allocation loses the finalizer."""
         for name in resource_claims_of(pod):
             with suppress(StepFailed):
                 await self._resource_claims.unprotect(name)
+
+    def _current(self, pod: Object) -> Object:
+        """The latest version of this very pod, even if it is gone."""
+        known = self._cluster.named("Pod", name_of(pod))
+        return known if known and uid_of(known) == uid_of(pod) else pod
 
     def _pod_of(self, attempt: Attempt) -> Object:
         pod, live = (
@@ -150,23 +207,54 @@ class PodSteps(Steps):
         return pod
 
     async def _prepare(self, attempt: Attempt) -> Object:
-        """Checks the grant against all that we have seen of the cluster, and writes its devices."""
+        """Checks the grant against all that we have seen of the cluster, and writes its devices
+        and volumes. Raises StepUnfinished while a controller or a driver has yet to do its part."""
         grant = _grant(attempt)
+        self.unfinished.pop(attempt.claim, None)
         await self._backlog.facts_told.wait()
         await self._outbox.until_decided(("Node", grant.node))
         pod = self._pod_of(attempt)
         if node_of(pod):
             return pod
-        live, wish = self._ledger.claims[attempt.claim], self._claims.wishes.of(pod)
-        if wish is None or not wish.is_met_by(live):
+        live, wanted = self._ledger.claims[attempt.claim], self._claims.desired.of(pod)
+        if wanted is None or not wanted.is_met_by(live, self._ledger):
             raise _Outdated("the pod has changed")
         if live.grant is None or live.grant.seq != grant.seq:
             raise _Outdated("the attempt is over")
         if reason := objection(self._ledger, live):
             raise StepFailed(reason)
-        for allocation in grant.allocations:
-            await self._resource_claims.reserve(pod, allocation)
+        node = self._ledger.nodes[grant.node].spec
+        awaited = await self._prepare_devices(pod, grant) if grant.allocations else None
+        if wanted.claim.prebind and pod["spec"].get("volumes"):
+            selected = attempt.state.setdefault("selected", set())
+            awaited = await self._volumes.bind(pod, node, selected) or awaited
+        if awaited:
+            self.unfinished[attempt.claim] = awaited
+            if attempt.state.get("awaited") != awaited:
+                attempt.state["awaited"] = awaited
+                message = f"On node {grant.node}, waiting for {awaited}"
+                self._reports.event(pod, "WaitingToBind", message, is_warning=False)
+            raise StepUnfinished
+        # A volume may have come where the node does not reach it.
+        now = self._claims.desired.of(pod := self._pod_of(attempt))
+        is_met = now is wanted or (now and live.grant and now.is_met_by(live, self._ledger))
+        if not is_met:
+            raise _Outdated("the pod has changed")
         return pod
+
+    async def _prepare_devices(self, pod: Object, grant: Grant) -> str | None:
+        """Returns what the pod still waits for."""
+        claimed = [a for a in grant.allocations if all(d.driver != cards.DRIVER for d in a.devices)]
+        named = set(resource_claims_of(pod)) - {extended_claim_of(pod)}
+        if any(allocation.name not in named for allocation in claimed):
+            seen, prefer_dra = view(pod, Pod, "Pod"), grant.claim in self._claims.desired.prefer_dra
+            extended = extended_claim(seen, effective_requests(seen), self._cluster, prefer_dra)
+            if extended and not await self._extended_claims.make(pod, extended):
+                return "the ResourceClaim of its extended resources"
+        for allocation in claimed:
+            await self._resource_claims.reserve(pod, allocation)
+        found = (self._cluster.named("ResourceClaim", allocation.name) for allocation in claimed)
+        return next(filter(None, [*map(unmet_condition, found)]), None)
 
     async def _bind(self, attempt: Attempt, pod: Object, grant: Grant) -> None:
         cause = ""
@@ -175,8 +263,10 @@ class PodSteps(Steps):
                 if _is_bound_as(pod, grant):
                     return
                 raise _Outdated(f"the pod is bound to {node_of(pod)} already")
+            node = self._ledger.nodes.get(grant.node)
+            card = cards.card_annotations(grant, node.spec, time.time_ns()) if node else {}
             try:
-                await self._api.write("POST", f"{path_of(pod)}/binding", _binding(pod, grant))
+                await self._api.write("POST", f"{path_of(pod)}/binding", _binding(pod, grant, card))
                 return
             except ApiError as error:
                 cause = str(error)
@@ -205,11 +295,12 @@ def _annotation(grant: Grant) -> str:
     return json.dumps(grant.devices or {}, separators=(",", ":"), sort_keys=True)
 
 
-def _binding(pod: Object, grant: Grant) -> Object:
+def _binding(pod: Object, grant: Grant, annotations: dict[str, str]) -> Object:
     metadata = _identity(pod) | {"uid": uid_of(pod), "resourceVersion": version_of(pod)}
     # A pod made from a copy of another brings that one's devices along.
     if grant.devices or dig(pod, "metadata", "annotations", DEVICES) is not None:
-        metadata["annotations"] = {DEVICES: _annotation(grant)}
+        annotations = annotations | {DEVICES: _annotation(grant)}
+    metadata["annotations"] = annotations
     target = {"kind": "Node", "name": grant.node}
     return {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}
 

@@ -1,8 +1,8 @@
 """Whether a request fits a row, and how well."""
 
+from tallyard.compiling import Words, helper
 from tallyard.model.quantities import UNIT
 from tallyard.placement.kernels import layout as at
-from tallyard.placement.kernels.compiling import Words, helper
 from tallyard.placement.kernels.waste import field, fragmentation_score
 
 MISFIT = -1

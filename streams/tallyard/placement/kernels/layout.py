@@ -7,7 +7,7 @@ RESOURCES, OPEN, BASE, IDLE, ROW_HEAD = range(5)
 the part of the score that no claim affects, and IDLE, the free thousandths of devices."""
 ID, FREE, CARDS, WHOLE, SHARED, BEST, OUTLOOK, PRICE, OFFERED = range(9)
 """CARDS is 0 but for devices: where the free parts of the SHARED devices lie, ascending."""
-CAPACITY, USABLE, YIELDING, SCAVENGEABLE, SUPPLY, FIELDS = range(9, 15)
+CAPACITY, USABLE, SCAVENGEABLE, SUPPLY, FIELDS = range(9, 14)
 """USABLE is the capacity less the unhealthy devices."""
 CPU, MEMORY = range(2)
 

@@ -4,9 +4,9 @@ A ranking keeps no keys, only a lower bound for each block of 16 slots and each 
 A changed slot lowers its bounds; a bound that has gone stale is raised when a search meets it.
 """
 
+from tallyard.compiling import Flags, Words, helper, kernel, routine
 from tallyard.model.quantities import UNIT
 from tallyard.placement.kernels import layout as at
-from tallyard.placement.kernels.compiling import Flags, Words, helper, kernel, routine
 from tallyard.placement.kernels.keys import MISFIT, find, fit_flags, key_of
 from tallyard.placement.kernels.waste import field, settle_row
 
@@ -171,32 +171,3 @@ def count_copies(rows: Words, slots: Words, admitted: Flags, request: Words, cop
         row = slots[_word(slot, at.START)]
         fits = admitted[slot] and rows[row + at.OPEN] and fit_flags(rows, row, request, 0) >= 0
         copies[slot] = _copies(rows, row, request) if fits else 0
-
-
-@kernel
-def find_yielding(rows: Words, slots: Words, admitted: Flags, request: Words, found: Flags) -> None:
-    for slot in range(len(found)):
-        row = slots[_word(slot, at.START)]
-        enough = admitted[slot] and rows[row + at.OPEN] != 0
-        for number in range(request[at.NEEDS] if enough else 0):
-            need = at.REQUEST_HEAD + number * at.NEED_WORDS
-            if not request[need + at.SCAVENGED]:
-                entry = find(rows, row, request[need + at.NEED_ID])
-                free = rows[field(rows, row, at.FREE) + entry]
-                free += rows[field(rows, row, at.YIELDING) + entry]
-                enough = enough and entry >= 0 and free >= request[need + at.AMOUNT]
-        found[slot] = enough
-
-
-@kernel
-def find_woken(
-    rows: Words, slots: Words, slot: int, labels: int, table: Words, width: int, count: int,
-    woken: Words,
-) -> int:  # fmt: skip
-    """Lists the lines of the table that fit the slot. A line is label bits, then a request."""
-    row, found = slots[_word(slot, at.START)], 0
-    for line in range(count if rows[row + at.OPEN] else 0):
-        if table[line * width] & labels and fit_flags(rows, row, table, line * width + 1) >= 0:
-            woken[found] = line
-            found += 1
-    return found

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tallyard.placement.kernels.compiling import Words, helper, kernel
+from tallyard.compiling import Words, helper, kernel
 
 UNDECIDED = -1
 PACKED_SIZES = (2, 4, 8)

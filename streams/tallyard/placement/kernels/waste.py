@@ -1,8 +1,8 @@
 """The `fragmentation` policy: how much of a node's free devices later claims will not use."""
 
+from tallyard.compiling import Words, helper, kernel
 from tallyard.model.quantities import UNIT
 from tallyard.placement.kernels import layout as at
-from tallyard.placement.kernels.compiling import Words, helper, kernel
 
 _MIDDLE = 1 << at.SCORE_BITS - 1
 _MOST_CLAIMS = 1 << 30

@@ -1,0 +1,1 @@
+"""What both the tests and the benchmarks need: real programs on loopback, and their input."""

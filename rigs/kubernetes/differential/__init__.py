@@ -1,0 +1,1 @@
+"""Generated scheduling cases, answered by both kube-scheduler and Tallyard."""

@@ -1,0 +1,1 @@
+"""Who may have what: shares, guarantees, limits and the right to revoke."""

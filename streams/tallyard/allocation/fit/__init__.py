@@ -1,0 +1,1 @@
+"""Where a gang could go: now, later, or after victims. It answers, and emits nothing."""

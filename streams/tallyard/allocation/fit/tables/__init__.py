@@ -1,0 +1,1 @@
+"""Copies of the ledger in the tables that the backlog kernels read. They hold caches only."""

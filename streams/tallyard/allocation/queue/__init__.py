@@ -1,0 +1,1 @@
+"""Who is tried next. It holds caches only."""

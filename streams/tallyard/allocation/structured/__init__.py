@@ -1,5 +1,0 @@
-"""Chooses structured devices, accepting the nodes that kube-scheduler 1.34 would accept."""
-
-from tallyard.allocation.structured.solver import DeviceSolver, Unsolvable
-
-__all__ = ["DeviceSolver", "Unsolvable"]

@@ -1,0 +1,1 @@
+"""Avro: a compiled codec for our own schemas, and the `avro` library for all others."""

@@ -1,0 +1,1 @@
+"""Batch systems' logs of past jobs: Slurm's `sacct`, and the Standard Workload Format."""

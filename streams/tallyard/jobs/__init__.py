@@ -1,0 +1,1 @@
+"""Submits jobs and follows them, with nothing but claims and the journal."""

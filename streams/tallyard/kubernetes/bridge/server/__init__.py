@@ -1,0 +1,1 @@
+"""The API server: logging in, requests, watches and the Lease."""

@@ -1,0 +1,1 @@
+"""What the bridge does for pods that the pool leaves waiting."""

@@ -1,0 +1,1 @@
+"""What the bridge writes to the cluster."""

@@ -1,0 +1,1 @@
+"""Dynamic Resource Allocation, and shared cards, as structured devices."""

@@ -1,0 +1,1 @@
+"""Objects that come from files, and have never been in a cluster."""

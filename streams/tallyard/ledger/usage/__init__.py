@@ -1,0 +1,1 @@
+"""Usage reports, and what the estimator has learned from them."""

@@ -1,0 +1,60 @@
+"""The nodes on which any line of a lane could start by revoking. One list serves them all."""
+
+from tallyard.compiling import helper, routine, section
+from tallyard.placement.backlog import layout as at
+from tallyard.placement.backlog.layout import Tables
+from tallyard.placement.backlog.rights import may_revoke
+from tallyard.placement.backlog.rules import need
+
+
+@helper
+def has_enough_lent(t: Tables, line: int, side: int, slot: int) -> bool:
+    """Whether the node admits the line, and would hold it were every borrower gone."""
+    for column in range(len(t.columns)):
+        cell, wanted = column * at.NODE_STRIDE, need(t, line, side, column)
+        if wanted and wanted > t.nodes[slot, at.FUTURE + cell] + t.nodes[slot, at.YIELD + cell]:
+            return False
+    return t.classes[int(t.lines[line, at.CLASS]), slot] & at.ADMITTED != 0
+
+
+@helper
+def is_within_reach(t: Tables, line: int, side: int, slot: int) -> bool:
+    for column in range(len(t.columns)):
+        wanted = need(t, line, side, column)
+        if wanted and wanted > t.nodes[slot, at.REACH + column * at.NODE_STRIDE]:
+            return False
+    return True
+
+
+@section
+def _sum_reach(t: Tables, line: int, side: int, slot: int) -> None:
+    """A single claim can use the free part of a shared device only if a sharer goes."""
+    nodes, running, is_single = t.nodes, t.running, t.lines[line, at.COUNT] == 1
+    for column in range(len(t.columns)):
+        cell, wanted = column * at.NODE_STRIDE, need(t, line, side, column)
+        free = nodes[slot, at.FUTURE + cell] - nodes[slot, at.FRAGMENTS + cell] * is_single
+        nodes[slot, at.REACH + cell] = free
+        t.columns[column, at.LACK] = wanted - free if wanted else 0.0
+    first = int(nodes[slot, at.FIRST_RUN])
+    for row in range(first, first + int(nodes[slot, at.RUNS])):
+        if may_revoke(t, line, side, int(running[row, at.VICTIM]), False):
+            for column in range(len(t.columns)):
+                nodes[slot, at.REACH + column * at.NODE_STRIDE] += running[row, at.AMOUNT + column]
+            if is_single and running[row, at.NEXT_SHARER]:
+                cell = at.REACH + int(running[row, at.SHARED_COLUMN]) * at.NODE_STRIDE
+                nodes[slot, cell] += max(running[row, at.SHARED_FREE], 0.0)
+
+
+@routine
+def shortlist(t: Tables, line: int, side: int, as_owner: bool) -> int:
+    """Marks the nodes on which the rivals just found have enough, and counts them."""
+    count = 0
+    t.pool[at.TRY] += 1
+    for slot in range(int(t.pool[at.SLOTS])):
+        is_listed = has_enough_lent(t, line, side, slot)
+        if is_listed and not as_owner:
+            _sum_reach(t, line, side, slot)
+            is_listed = is_within_reach(t, line, side, slot)
+        t.nodes[slot, at.IS_SHORTLISTED + as_owner] = is_listed
+        count += is_listed
+    return count
