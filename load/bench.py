@@ -12,20 +12,21 @@ import sys
 from pathlib import Path
 from statistics import median
 
-from load.control_plane import PROGRAMS
 from load.results import RESULTS_FILE, Target, row
+from rigs.kubernetes.control_plane import PROGRAMS
 
 BENCHMARKS = (
-    "start_up", "deciding", "backlog", "pipeline", "latency", "scale_out", "memory", "kubernetes",
+    "start_up", "deciding", "contention", "large_steps", "pipeline", "latency", "scale_out",
+    "senders", "memory", "kubernetes", "full_cluster",
 )  # fmt: skip
 
 
 def run(name, options):
     """Whether it ran to its end."""
     arguments, missing = [], [program for program in PROGRAMS if not shutil.which(program)]
-    if missing and name in ("deciding", "kubernetes"):
+    if missing and name in ("deciding", "kubernetes", "full_cluster"):
         print(f"Nothing is compared with kube-scheduler: {missing[0]} is not on the PATH.")
-        if name == "kubernetes":
+        if name != "deciding":
             return True
         arguments.append("--no-peer")
     if name == "deciding" and options.openb:

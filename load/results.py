@@ -31,17 +31,27 @@ def at_least(bound):
 def report(runs, targets=None):
     """Each run is a map of figures by name; `targets` maps some of those names to a target."""
     for name in runs[0]:
-        figures, target = [run[name] for run in runs], (targets or {}).get(name)
-        print(row(name, figures, target), flush=True)
-        if path := os.environ.get(RESULTS_FILE):
-            with open(path, "a") as file:
-                print(json.dumps({"name": name, "figures": figures, "target": target}), file=file)
+        _record(name, [run[name] for run in runs], (targets or {}).get(name))
+
+
+def report_unfinished(name, cpu_seconds):
+    _record(f"{name}, in {cpu_seconds:g} s of CPU", [], None)
+
+
+def _record(name, figures, target):
+    print(row(name, figures, target), flush=True)
+    if path := os.environ.get(RESULTS_FILE):
+        with open(path, "a") as file:
+            print(json.dumps({"name": name, "figures": figures, "target": target}), file=file)
 
 
 def row(name, figures, target):
-    places = 0 if median(figures) >= 1000 else 2
+    if not figures:
+        return f"{name:<72}did not finish: MISSED"
+    size, is_count = abs(median(figures)), all(figure % 1 == 0 for figure in figures)
+    places = 0 if size >= 1000 or is_count else 4 if size < 0.1 else 2
     low, middle, high = (f"{f(figures):,.{places}f}" for f in (min, median, max))
-    text = f"{name:<60}{middle:>10}   ({low} to {high})"
+    text = f"{name:<72}{middle:>10}" + (f"   ({low} to {high})" if len(figures) > 1 else "")
     if target is None:
         return text
     return f"{text}   {target}: {'met' if target.is_met(median(figures)) else 'MISSED'}"
