@@ -6,6 +6,8 @@ ENV PATH=/opt/tallyard/bin:$PATH \
     NUMBA_CPU_NAME=generic
 
 FROM base AS build
+# faust-streaming has no wheel for aarch64, so pip compiles it there.
+RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev
 WORKDIR /source
 COPY pyproject.toml README.md ./
 COPY examples examples

@@ -1,10 +1,10 @@
-# docs/operations.md says what each alert means, and what to do.
+# docs/metrics.md says what each alert means, and what to do.
 groups:
   - name: tallyard-workers
     rules:
       - alert: TallyardNoWorker
         expr: (sum(up{job="tallyard-worker"}) or vector(0)) == 0
-        for: 1m
+        for: 15s
         labels: {severity: critical}
         annotations:
           summary: No worker answers, so nothing is being scheduled.
@@ -16,10 +16,16 @@ groups:
           summary: Worker {{ $labels.instance }} does not answer.
       - alert: TallyardPartitionsUnserved
         expr: clamp_min(max by (job) (tallyard_partitions), 1) - sum by (job) (tallyard_partitions_ready) > 0
-        for: 2m
+        for: 15s
         labels: {severity: critical}
         annotations:
           summary: Some partitions have no ready worker, so their pools stand still.
+      - alert: TallyardPartitionsStalled
+        expr: sum by (job, cause) (tallyard_partitions_stalled{cause!="recovering"}) > 0
+        for: 5s
+        labels: {severity: critical}
+        annotations:
+          summary: Pools make no progress ({{ $labels.cause }}); a worker's /ready says which.
       - alert: TallyardRepeatedRecovery
         expr: increase(tallyard_doubts_total[15m]) > 3
         labels: {severity: warning}
@@ -65,11 +71,11 @@ groups:
         annotations:
           summary: Revoked claims in pool {{ $labels.pool }} are past their deadline, and not released.
       - alert: TallyardGuaranteesUnmeetable
-        expr: max by (job, pool, resource) (tallyard_guaranteed - tallyard_usable) > 0
+        expr: max by (job, pool, role, resource) (tallyard_guarantee_shortfall) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Pool {{ $labels.pool }} guarantees more {{ $labels.resource }} than it has.
+          summary: The guarantee of role {{ $labels.role }} in pool {{ $labels.pool }} lacks {{ $value }} {{ $labels.resource }}.
       - alert: TallyardDevicesUnhealthy
         expr: max by (job, pool, resource) (tallyard_devices_unhealthy) > 0
         for: 10m

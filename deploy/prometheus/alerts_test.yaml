@@ -52,6 +52,19 @@ tests:
       - {series: 'tallyard_partitions_ready{job="w", instance="a"}', values: 0x20}
     alert_rule_test: [*unserved]
 
+  - name: a stall is an alert, but a recovery is not
+    interval: 1m
+    input_series:
+      - {series: 'tallyard_partitions_stalled{job="w", cause="commit"}', values: 0x3 2x5}
+      - {series: 'tallyard_partitions_stalled{job="w", cause="recovering"}', values: 1x9}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: TallyardPartitionsStalled}
+      - eval_time: 5m
+        alertname: TallyardPartitionsStalled
+        exp_alerts:
+          - exp_labels: {severity: critical, job: w, cause: commit}
+            exp_annotations: {summary: "Pools make no progress (commit); a worker's /ready says which."}
+
   - name: a worker in trouble, beside one that is well
     interval: 1m
     input_series:
@@ -97,10 +110,8 @@ tests:
       - {series: 'tallyard_commands_total{job="w", pool="well", type="unreserve", reason="released"}', values: 0+9x70}
       - {series: 'tallyard_revocations_overdue{job="w", pool="bad"}', values: 1x70}
       - {series: 'tallyard_revocations_overdue{job="w", pool="well"}', values: 0x58 1x2 0x9}
-      - {series: 'tallyard_guaranteed{job="w", pool="bad", resource="a/gpu"}', values: 64x70}
-      - {series: 'tallyard_usable{job="w", pool="bad", resource="a/gpu"}', values: 62x70}
-      - {series: 'tallyard_guaranteed{job="w", pool="well", resource="a/gpu"}', values: 64x70}
-      - {series: 'tallyard_usable{job="w", pool="well", resource="a/gpu"}', values: 64x70}
+      - {series: 'tallyard_guarantee_shortfall{job="w", pool="bad", role="ml", resource="a/gpu"}', values: 2x70}
+      - {series: 'tallyard_guarantee_shortfall{job="w", pool="well", role="ml", resource="a/gpu"}', values: 0x70}
       - {series: 'tallyard_devices_unhealthy{job="w", pool="bad", resource="a/gpu"}', values: 2x70}
       - {series: 'tallyard_devices_unhealthy{job="w", pool="well", resource="a/gpu"}', values: 0x70}
       - {series: 'tallyard_waiting_oldest_seconds{job="w", pool="bad", role="ml"}', values: 3000+60x70}
@@ -129,8 +140,8 @@ tests:
       - eval_time: 60m
         alertname: TallyardGuaranteesUnmeetable
         exp_alerts:
-          - exp_labels: {severity: warning, job: w, pool: bad, resource: a/gpu}
-            exp_annotations: {summary: Pool bad guarantees more a/gpu than it has.}
+          - exp_labels: {severity: warning, job: w, pool: bad, role: ml, resource: a/gpu}
+            exp_annotations: {summary: The guarantee of role ml in pool bad lacks 2 a/gpu.}
       - eval_time: 60m
         alertname: TallyardDevicesUnhealthy
         exp_alerts:

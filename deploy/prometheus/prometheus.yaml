@@ -1,6 +1,7 @@
+# So that an alert fires within 30 s of a stall.
 global:
-  scrape_interval: 15s
-  evaluation_interval: 15s
+  scrape_interval: 5s
+  evaluation_interval: 5s
 
 rule_files: [alerts.yaml]
 
