@@ -218,15 +218,16 @@ def test_only_advice_that_would_let_it_run_is_given(setting, asked, remedies):
 
 
 @pytest.mark.parametrize("others", [[], [role("ml", guarantee={GPU: 1})]])
-def test_a_claim_that_revoked_names_its_victims_until_it_waits_again(why, others):
+@pytest.mark.parametrize("end", [[], [release("x")]], ids=["bound", "ended"])
+def test_a_claim_that_revoked_names_its_victims_until_it_waits_again(why, others, end):
     """With a guarantee in the pool, a borrower's hold is dropped just before its bind."""
     wanted = claim("x", {GPU: 4}, tier="lent", priority=1)
     life = [[ONE, *others], claim("low", {GPU: 4}, tier="lent"), wanted, release("low")]
-    assert why(*life, release("x"))["because"][:2] == [
+    assert why(*life, *end)["because"][:2] == [
         "To make room for it, the pool revoked low on n1 (priority).",
         "It took the room that revoked claims freed on n1.",
     ]
-    assert why(*life, release("x"), wanted, release("x"))["because"][:2] == [
+    assert why(*life, release("x"), wanted, *end)["because"][:2] == [
         "Its turn came in the fair order; no guarantee or reservation covers it.",
         "It was the only node that could take it.",
     ]

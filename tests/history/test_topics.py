@@ -30,6 +30,7 @@ def test_the_topics_answer_as_their_export_does_and_as_much_as_is_left(kafka, tm
         ["describe", "pool", "default", "--at", "10"],
         ["explain", "c", "--at", "5"],
         ["explain", "a", "--at", "10"],
+        ["explain", "c", "--at", "10"],
         ["history", "a"],
         ["report", "--pool", "default", "--until", "10"],
         ["replay", "--pool", "default", "--set", "placement=spread"],
@@ -43,6 +44,7 @@ def test_the_topics_answer_as_their_export_does_and_as_much_as_is_left(kafka, tm
     assert 1 < archive(kafka, archived) < 12
     latest = tallyard_json("describe", "node", "n1", *topics)
     assert holders(latest) == ["b", "c", "astray"]
+    assert "It was bound on n1" in tallyard_json("explain", "b", *topics)["summary"]
     with pytest.raises(TallyardError, match="--archive FILE"):
         tallyard("describe", "node", "n1", "--at", "1", *topics)
     whole = [*topics, "--archive", archived]

@@ -28,6 +28,8 @@ def explain_claim(
         steps = journal.history(claim, pool, moment).steps
         homes = {step.pool: ledgers[step.pool] for step in steps if step.pool in ledgers}
     ledger = choose(homes, pool, moment)
+    if (members := claims_named(ledger, claim)) and all(member.grant for member in members):
+        steps = journal.steps_of_live(ledger, claim)
     view = explain(ledger, claim, steps, journal.before, journal.clock(moment))
     if view.state == "waiting":
         from tallyard.history.estimates import estimate_start  # Loads the kernels.

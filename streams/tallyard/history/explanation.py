@@ -72,7 +72,7 @@ def explain(
     rewind: Rewind | None = None,
     now: int = 0,
 ) -> views.Explanation:
-    """`steps` are needed for a claim that has ended; `rewind` adds what the engine saw."""
+    """`steps` tell of an ended claim and of victims; `rewind` adds what the engine saw."""
     members = claims_named(ledger, name)
     claim = next((each for each in members if each.grant is None), members[0] if members else None)
     if claim is not None and claim.grant is None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from typing import Literal
 
 from tallyard.errors import TallyardError
@@ -15,7 +15,7 @@ from tallyard.formats.spelling import MOST_COMPARED, suggestion
 from tallyard.formats.text import Path
 from tallyard.history.moment import NOW, Moment, parse_moment
 from tallyard.history.steps import Subject, claim_history
-from tallyard.history.views import ClaimHistory
+from tallyard.history.views import ClaimHistory, Step
 from tallyard.kafka.connection import Connection
 from tallyard.ledger.ledger import Ledger
 from tallyard.ledger.names import claims_named, live_names
@@ -111,6 +111,18 @@ class Journal:
             by_then = "" if at == NOW else " by then"
             raise TallyardError(f"the journal names no claim {excerpt(claim)}{by_then}{hint}")
         return found
+
+    def steps_of_live(self, ledger: Ledger, name: str) -> list[Step]:
+        """At least those since it began to wait; none if that is trimmed."""
+        subject, members = Subject(name), claims_named(ledger, name)
+        for member in members:
+            subject.learn(member.spec)
+        with suppress(TallyardError):
+            began = min(member.since for member in members)
+            _, records = self._approach(ledger.pool, Moment(time=began - 1))
+            so_far = takewhile(lambda record: record.seq <= ledger.round_seq, records)
+            return claim_history(so_far, subject).steps
+        return []
 
     def moment(self, text: str | None, pool: str | None = None) -> Moment:
         """Reads `--at`. "Now" is the clock for topics, and the last round for files."""
