@@ -291,9 +291,24 @@ class ControlPlane:
     def create(self, found):
         """With its status, which the API server drops at creation for all but Nodes."""
         stored = self.request("POST", collection_path(found), found)
+        if found["kind"] == "PriorityClass":
+            self.wait_for_priority_class(stored["metadata"]["name"])
         if found.get("status") and found["kind"] != "Node":
             return self.patch(stored, {"status": found["status"]}, "status")
         return stored
+
+    def wait_for_priority_class(self, name):
+        """Admission reads classes from a cache, and refuses a pod whose class is not yet in it."""
+        spec = {"priorityClassName": name, "containers": [{"name": "main", "image": "none"}]}
+        pod = {"metadata": {"generateName": "probe-"}, "spec": spec}
+
+        def is_known():
+            try:
+                return self.request("POST", "/api/v1/namespaces/default/pods?dryRun=All", pod)
+            except ApiError as error:
+                return "no PriorityClass" not in str(error)
+
+        self.wait_until(is_known, f"PriorityClass {name}")
 
     def create_all(self, objects):
         """Several at a time, so not quite in order."""

@@ -119,6 +119,8 @@ class Stage:
             send("PATCH", object_path(found), found)
         else:
             send("POST", collection_path(found), found)
+        if found["kind"] == "PriorityClass":
+            self._plane.wait_for_priority_class(found["metadata"]["name"])
         if "status" in found:
             send("PATCH", f"{object_path(found)}/status", {"status": found["status"]})
 
