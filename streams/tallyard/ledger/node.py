@@ -76,17 +76,14 @@ class Node:
         supply = {name: amount for name, amount in self.supply.items if name not in banks}
         return Room(dict(capacity.amounts), capacity.ports, banks, supply)
 
-    def future_room(self, lifted: Container[str] = (), soft: bool = True) -> Room:
+    def future_room(self, lifted: Container[str] = ()) -> Room:
         """What will be left once revoked claims have gone and those they yield to have come.
 
         The holds of the claims named in `lifted` are left out.
         """
-        room = self.empty_room()
-        for claim in self.claims.values():
-            if not claim.leaving:
-                room.take(claim.placed)
+        room = self._room_once_revoked_have_gone()
         for name, hold in self.holds.items():
-            if name not in lifted and (soft or not hold.soft):
+            if name not in lifted:
                 room.take(hold)
         return room
 
@@ -98,11 +95,23 @@ class Node:
         return self.future
 
     def count_room(self, lifted: Container[str] = ()) -> Room:
+        room = self._room_once_revoked_have_gone()
+        holds = [hold for name, hold in self.holds.items() if name not in lifted and not hold.soft]
+        later = room.copy() if holds else room
+        for claim in self.claims.values():
+            if claim.leaving:
+                room.take(claim.placed)
+        for hold in holds:
+            later.take(hold)
+        if holds:
+            room.narrow_to(later)
+        return room
+
+    def _room_once_revoked_have_gone(self) -> Room:
         room = self.empty_room()
         for claim in self.claims.values():
-            room.take(claim.placed)
-        if any(name not in lifted and not hold.soft for name, hold in self.holds.items()):
-            room.narrow_to(self.future_room(lifted, soft=False))
+            if not claim.leaving:
+                room.take(claim.placed)
         return room
 
     def recount(self) -> None:

@@ -78,6 +78,8 @@ class Lines:
         """How many have claims that may be bound other than firm."""
         self.unheld_lanes = 0
         """How many have claims that hold no room."""
+        self.longest_starving: tuple[int, Line] | None = None
+        """A shape epoch, and the line that is first for a plan until it or an older one changes."""
         order.clear()
         order.link = mirror.parties.link
 
@@ -101,7 +103,7 @@ class Lines:
         self._sheet.write(line.row, 0, [0] * at.HEAP + values + mirror.line_cells(needs))
         self._sheet.cells[lane.row, at.STAMP] = 0
         treap.insert(self._sheet.array, lane.row, line.row)
-        mirror.new_epoch()
+        self._note_change(line)
         return True
 
     def remove(self, waiter: Waiter) -> Waiter | None:
@@ -115,7 +117,7 @@ class Lines:
         treap.remove(self._sheet.array, line.row)
         del line.lane.lines[line.key], self.by_row[line.row]
         self._free_rows.append(line.row)
-        self._mirror.new_epoch()
+        self._note_change(line)
         if not line.lane.lines:
             self._remove_lane(line.lane)
         return None
@@ -134,8 +136,16 @@ class Lines:
     def _follow_head(self, line: Line) -> bool:
         self._sheet.write(line.row, at.ARRIVAL, [line.head.head.arrival, line.head.since])
         treap.update(self._sheet.array, line.row)
-        self._mirror.new_epoch()
+        self._note_change(line)
         return True
+
+    def _note_change(self, line: Line) -> None:
+        self._mirror.new_epoch()
+        if self.longest_starving is not None:
+            cells, oldest = self._sheet.cells, self.longest_starving[1].row
+            age = cells[line.row, at.SINCE], cells[line.row, at.ARRIVAL]
+            if line.row == oldest or age < (cells[oldest, at.SINCE], cells[oldest, at.ARRIVAL]):
+                self.longest_starving = None
 
     def _new_row(self) -> int:
         return self._free_rows.pop() if self._free_rows else self._sheet.add()

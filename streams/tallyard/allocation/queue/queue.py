@@ -109,13 +109,19 @@ class Queue:
         """It can be confined to one role's claims with a priority `above` some other."""
         if not self.file() or (goal >= at.REVOKE and not self._lines.unheld_lanes):
             return None
-        mirror = self._mirror
+        mirror, lines = self._mirror, self._lines
         only = 0 if role is None else mirror.parties.row(role) + 1
         tables = mirror.tables()
+        is_by_age, known = goal == at.PLAN and not mirror.pool[at.BY_ROLE], lines.longest_starving
+        if is_by_age and known is not None and known[0] == mirror.shape_epoch:
+            return known[1].head
         if self._order.stale:
             self._order.rank_stale()
-        row = first_line(tables, goal, only, float(above))
-        return self._lines.by_row[row].head if row else None
+        if not (row := first_line(tables, goal, only, float(above))):
+            return None
+        if is_by_age:
+            lines.longest_starving = mirror.shape_epoch, lines.by_row[row]
+        return lines.by_row[row].head
 
     def file(self) -> bool:
         """Puts every waiter in its line. Returns whether there are any."""
@@ -160,6 +166,7 @@ class Queue:
         )
         if goal == at.PLAN:
             cells[row, at.HOPELESS] = pool[at.SHAPE_EPOCH]
+            self._lines.longest_starving = None
         else:
             cells[row, at.TRIED] = pool[at.EPOCH] + at.GOAL_MARK * goal
 

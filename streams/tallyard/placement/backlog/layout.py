@@ -39,12 +39,17 @@ HAS_QUOTA, KINDS, SLOTS, PARTIES, CLOCK, WOKEN, IS_PREPARED = range(6, 13)
 """CLOCK counts the rows of nodes written. Stamps older than WOKEN are void."""
 EPOCH, SHAPE_EPOCH = range(13, 15)
 """EPOCH rises with any change, SHAPE_EPOCH when nodes or policy change."""
-LOG_SIZE, ORDER_AT, STACK_AT, OUT_AT, OUT = range(15, 20)
-ASK, TRY, MATCHED, DOUBT, TOTAL_LEVEL, TOTAL_COST, LANE_ROOT, SHORTLISTED = range(20, 28)
-"""SHORTLISTED has a cell for peers and one for owners: how many nodes are, or -1 if not known."""
+LOG_SIZE, SHORTLISTS_AT, ORDER_AT, STACK_AT, OUT_AT, OUT = range(15, 21)
+ASK, TRY, MATCHED, DOUBT, TOTAL_LEVEL, TOTAL_COST, LANE_ROOT, RIVALS, SHORTLISTED = range(21, 30)
+"""RIVALS has the `party_bit` of each party that the line last asked about could take from.
+SHORTLISTED has a cell for peers and one for owners: how many nodes are, or -1 if not known."""
 IS_SURE, WRITES, HAS_SHARERS, POOL_SIZE = range(SHORTLISTED + 2, SHORTLISTED + 6)
 """WRITES rises when any row but a line's does. A lane's STAMP is the WRITES at which none of its
 lines could revoke. HAS_SHARERS: some of the picks have only a part of a device."""
+
+# words: a shortlist for peers and one for owners, each with room for LOG_SIZE entries
+LISTED_SLOT, DOMAIN_START, DOMAIN_END, NO_USE_BELOW, ENTRY_SIZE = range(5)
+"""NO_USE_BELOW is a line whose whole subtree could not start on that node, or 0."""
 
 # columns
 SCALE, MOST_FREE, ALL_FREE, BUDGET, LACK, COVERED, COLUMN_SIZE = range(7)
@@ -56,9 +61,8 @@ ADMITTED, OWN, WELCOME, REFUSED = 1, 2, 4, 8
 links or structured devices were not free when the node last changed."""
 
 # nodes
-NODE_TRY, SEATS, LEVEL, COST, NEWEST, IS_STALE, KIND, IS_COVERED, IS_SHORTLISTED = range(9)
-NODE_WRITTEN = IS_SHORTLISTED + 2
-"""IS_SHORTLISTED, for peers and for owners, is minus a line if no use to that line's subtree."""
+NODE_TRY, SEATS, LEVEL, COST, NEWEST, IS_STALE, KIND, IS_COVERED, LENDERS, NODE_WRITTEN = range(10)
+"""LENDERS has the `party_bit` of each party that could lose a claim there."""
 GROWN, FIRST_RUN, RUNS, CLOSES, CLOSES_FIRM, NODE_PLAN = range(NODE_WRITTEN, NODE_WRITTEN + 6)
 PLAN_START, PLAN_PARTY, PLAN_PRIORITY, PLAN_ARRIVAL, PLAN_SIZE = range(5)
 """From NODE_PLAN or PARTY_PLAN on. PLAN_ARRIVAL names the claim, and is 0 with no plan."""

@@ -7,6 +7,12 @@ from tallyard.placement.backlog.rules import need, priority, total
 
 
 @helper
+def party_bit(party: int) -> int:
+    """A float holds 53 bits, so parties share them, and only a missing bit proves anything."""
+    return 1 << party % 53
+
+
+@helper
 def _share(t: Tables, party: int, less: int) -> float:
     """Without what is in the party's field `less`, unless that is 0."""
     most = t.parties[party, at.FLOOR]
@@ -59,7 +65,7 @@ def _sum_victims(t: Tables, slot: int) -> None:
         t.columns[column, at.MOST_FREE] = max(t.columns[column, at.MOST_FREE], free)
         t.columns[column, at.ALL_FREE] += free
         nodes[slot, at.YIELD + column * at.NODE_STRIDE] = 0
-    first = int(nodes[slot, at.FIRST_RUN])
+    first, lenders = int(nodes[slot, at.FIRST_RUN]), 0
     for row in range(first, first + int(nodes[slot, at.RUNS])):
         gang, party = int(running[row, at.GANG]), int(running[row, at.RUN_PARTY])
         state = running[gang or row, at.STATE]
@@ -75,6 +81,9 @@ def _sum_victims(t: Tables, slot: int) -> None:
             parties[party, at.BORROWED + cell] += amount
             whole = running[victim, at.AMOUNT + column]
             parties[party, at.SMALLEST + cell] = min(parties[party, at.SMALLEST + cell], whole)
+        while party > 0:
+            lenders, party = lenders | party_bit(party), int(parties[party, at.PARENT])
+    nodes[slot, at.LENDERS] = lenders
 
 
 @routine
@@ -136,10 +145,10 @@ def find_rivals(t: Tables, line: int, side: int, as_owner: bool) -> bool:
     parties, columns = t.parties, t.columns
     ask = t.pool[at.ASK] = t.pool[at.ASK] + 1
     party = int(t.lines[line, at.PARTY])
-    has_victims = parties[party, at.LOWEST] < priority(t.lines, line, side)
+    rivals = party_bit(party) * (parties[party, at.LOWEST] < priority(t.lines, line, side))
     for column in range(len(columns)):
         own = parties[party, at.BORROWED + column * at.PARTY_STRIDE]
-        columns[column, at.BUDGET] = own if has_victims else 0.0
+        columns[column, at.BUDGET] = own if rivals else 0.0
     while party >= 0:
         parties[party, at.PARTY_ASK], parties[party, at.RIVAL] = ask, -1
         bar = parties[party, at.FLOOR]
@@ -160,16 +169,16 @@ def find_rivals(t: Tables, line: int, side: int, as_owner: bool) -> bool:
                 is_ahead = mine < parties[rival, at.SHARE] and bar <= parties[rival, at.KEPT]
                 if is_ahead and rival != party:
                     parties[rival, at.PARTY_ASK], parties[rival, at.RIVAL] = ask, party
-                    parties[rival, at.BAR], has_victims = bar, True
+                    parties[rival, at.BAR], rivals = bar, rivals | party_bit(rival)
                     _add_to_budget(t, rival, bar)
                 rival = int(parties[rival, at.NEXT_LENDER])
         party = parent
-    count = t.lines[line, at.COUNT]
+    count, t.pool[at.RIVALS] = t.lines[line, at.COUNT], rivals
     for column in range(len(columns)):
         free = min(count * columns[column, at.MOST_FREE], columns[column, at.ALL_FREE])
         if count * need(t, line, side, column) > (free + columns[column, at.BUDGET]) * at.ROUNDING:
             return False
-    return has_victims or as_owner
+    return rivals != 0 or as_owner
 
 
 @helper

@@ -6,15 +6,18 @@ from tallyard.placement.backlog import rules
 from tallyard.placement.backlog.layout import Tables
 from tallyard.placement.backlog.pricing import ANY_ANSWER, AS_OWNER, NONE, begin_node, gather, price
 from tallyard.placement.backlog.rights import find_rivals, lose, lost, may_revoke, prepare
-from tallyard.placement.backlog.shortlist import has_enough_lent, is_within_reach, shortlist
-
-SEATS_SOUGHT = 4
+from tallyard.placement.backlog.shortlist import (
+    first_entry,
+    has_enough_lent,
+    is_within_reach,
+    shortlist,
+)
 
 
 @routine
 def _most_seats(t: Tables, line: int, side: int, slot: int, quota: int, as_owner: bool) -> float:
     """What the rules allow on a node that has enough to revoke."""
-    if not has_enough_lent(t, line, side, slot):
+    if not has_enough_lent(t, line, side, slot, as_owner):
         return 0.0
     if as_owner and not quota & at.INSIDE and not rules.is_inside_reservation(t, line, side, slot):
         return 0.0
@@ -175,21 +178,18 @@ def _clear_domain(t: Tables, line: int, quota: int, as_owner: bool, start: int, 
 
 @section
 def _seats_in(
-    t: Tables, line: int, side: int, quota: int, as_owner: bool, start: int, end: int
+    t: Tables, line: int, side: int, quota: int, as_owner: bool, first: int, last: int
 ) -> float:
-    """On the shortlisted nodes of a domain. For a subtree it goes on past the first, since each
-    node that it rules out is spared to every line below."""
-    nodes, lines, cell, seats = t.nodes, t.lines, at.IS_SHORTLISTED + as_owner, 0.0
-    enough = max(lines[line, at.COUNT], SEATS_SOUGHT * side)
-    for place in range(start, end):
-        slot = t.domains[int(lines[line, at.DOMAIN]), place]
-        listed = int(nodes[slot, cell])
-        if listed > 0 or (listed < 0 and lines[-listed, at.LINE_ASK] != t.pool[at.ASK]):
-            found = _could_seat(t, line, side, slot, quota, as_owner)
+    """On these entries of the shortlist. A node that a subtree rules out is spared to its lines."""
+    words, lines, seats = t.words, t.lines, 0.0
+    for entry in range(first, last, at.ENTRY_SIZE):
+        above = words[entry + at.NO_USE_BELOW]
+        if not above or lines[above, at.LINE_ASK] != t.pool[at.ASK]:
+            found = _could_seat(t, line, side, words[entry + at.LISTED_SLOT], quota, as_owner)
             if side and not found:
-                nodes[slot, cell] = -line
+                words[entry + at.NO_USE_BELOW] = line
             seats += found
-            if seats >= enough:
+            if seats >= lines[line, at.COUNT]:
                 break
     return seats
 
@@ -199,14 +199,18 @@ def _try_domains(t: Tables, line: int, side: int, quota: int, as_owner: bool, be
     """With `best`, the cheapest domain's victims are left written."""
     pool, label = t.pool, int(t.lines[line, at.DOMAIN])
     is_sure = side != 0 or (t.lines[line, at.COUNT] == 1 and not quota & at.OVER_LIMIT and not best)
-    start, found_start, found_end, level, cost = 0, 0, 0, at.INF, at.INF
+    found_start, found_end, level, cost = 0, 0, at.INF, at.INF
     above = line
     while above:
         t.lines[above, at.LINE_ASK], above = pool[at.ASK], int(t.lines[above, at.UP])
-    while t.domains[label, start] >= 0:
-        end = rules.domain_end(t, label, start)
+    entry = first_entry(t, as_owner)
+    stop = entry + int(pool[at.SHORTLISTED + as_owner]) * at.ENTRY_SIZE
+    while entry < stop:
+        first, start, end = entry, t.words[entry + at.DOMAIN_START], t.words[entry + at.DOMAIN_END]
+        while entry < stop and t.words[entry + at.DOMAIN_START] == start:
+            entry += at.ENTRY_SIZE
         pool[at.TRY] += 1
-        seats = _seats_in(t, line, side, quota, as_owner, start, end)
+        seats = _seats_in(t, line, side, quota, as_owner, first, entry)
         if seats >= t.lines[line, at.COUNT] and (
             is_sure or _clear_domain(t, line, quota, as_owner, start, end)
         ):
@@ -216,7 +220,6 @@ def _try_domains(t: Tables, line: int, side: int, quota: int, as_owner: bool, be
             if pool[at.TOTAL_LEVEL] < level or (is_level and pool[at.TOTAL_COST] < cost):
                 found_start, found_end = start, end
                 level, cost = pool[at.TOTAL_LEVEL], pool[at.TOTAL_COST]
-        start = end + 1
     return found_end != 0 and _clear_domain(t, line, quota, as_owner, found_start, found_end)
 
 

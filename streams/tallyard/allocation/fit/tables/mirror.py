@@ -285,7 +285,8 @@ class Mirror:
 
     def _follow_growth(self) -> None:
         rows, pool = len(self.nodes.running.array), self.pool
-        pool[at.ORDER_AT] = order = self._capacity
+        pool[at.SHORTLISTS_AT] = self._capacity
+        pool[at.ORDER_AT] = order = self._capacity * (1 + 2 * at.ENTRY_SIZE)
         pool[at.STACK_AT] = stack = order + 2 * rows
         pool[at.OUT_AT] = out = stack + _TREAP_DEPTH
         words = np.resize(self._tables.words, out + rows + MAX_GANG_SIZE + 1)
