@@ -17,6 +17,7 @@ from urllib.request import HTTPSHandler, ProxyHandler, build_opener
 
 import psutil
 
+from rigs.kubernetes import objects as k
 from tallyard.kafka.local_broker import free_port
 
 PROGRAMS = ("openssl", "etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
@@ -299,12 +300,11 @@ class ControlPlane:
 
     def wait_for_priority_class(self, name):
         """Admission reads classes from a cache, and refuses a pod whose class is not yet in it."""
-        spec = {"priorityClassName": name, "containers": [{"name": "main", "image": "none"}]}
-        pod = {"metadata": {"generateName": "probe-"}, "spec": spec}
+        pod = k.pod("priority-probe", priorityClassName=name)
 
         def is_known():
             try:
-                return self.request("POST", "/api/v1/namespaces/default/pods?dryRun=All", pod)
+                return self.request("POST", f"{collection_path(pod)}?dryRun=All", pod)
             except ApiError as error:
                 return "no PriorityClass" not in str(error)
 
