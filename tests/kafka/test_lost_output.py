@@ -14,6 +14,7 @@ from tallyard.audit.topics import audit_topics
 from tallyard.client import TallyardError, stream
 from tallyard.formats.wire import encode
 from tallyard.kafka.journal import current_ledgers
+from tallyard.kafka.network import fetcher
 from tallyard.kafka.reader import TopicMissing
 from tallyard.kafka.topics import JSON_COMMANDS
 from tallyard.model.commands import Reject
@@ -122,6 +123,9 @@ async def test_deleted_json_commands_are_named_until_a_worker_starts(
     kafka, client, commands, monkeypatch, caplog
 ):
     monkeypatch.setattr(term, "STALL_SECONDS", 0.2)
+    # News must come more often than that, or a healthy partition seems to hear nothing.
+    monkeypatch.setattr(fetcher, "NEWS_SECONDS", 0.02)
+    monkeypatch.setattr(workers, "_HEAR_SECONDS", 0)
     monkeypatch.setattr(transactions, "COMMIT_SECONDS", 2)
     said = f"{kafka.topic(JSON_COMMANDS)} is missing; `tallyard worker --json-commands` creates it"
     async with running(kafka, json_commands=True) as worker:
